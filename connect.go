@@ -1,0 +1,137 @@
+package muster
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/muster/muster/internal/membership"
+	"github.com/muster/muster/internal/seed"
+)
+
+// Target is what [Node.Connect] must reach: Need of IDs, at any of Addresses.
+type Target struct {
+	// IDs are the nodes that count. With none, any member does.
+	IDs []peer.ID
+	// Addresses takes any spelling of a seed. With none, the address book is
+	// used, and then Kademlia.
+	Addresses []string
+	// Need defaults to 1.
+	Need int
+}
+
+// Outcome is what [Node.Connect] reached, and what it tried.
+type Outcome struct {
+	Connected []Connection `json:"connected"`
+	Attempts  []Attempt    `json:"attempts"`
+}
+
+// Connection is a node that was reached.
+type Connection struct {
+	ID      peer.ID `json:"id"`
+	Address string  `json:"address"`
+}
+
+// Attempt is what happened at one address. With no Error, it succeeded.
+type Attempt struct {
+	Address string  `json:"address"`
+	Peer    peer.ID `json:"peer,omitempty"` // who answered
+	Error   string  `json:"error"`
+}
+
+const maxTargets = 1024
+
+// Connect reaches some of a set of nodes, with no knowledge of which is at which
+// address. It probes each address once, side by side, and returns as soon as it
+// has enough. Otherwise it returns [ErrUnreachable], and the outcome all the same.
+func (n *Node) Connect(ctx context.Context, target Target) (Outcome, error) {
+	outcome := Outcome{Connected: []Connection{}, Attempts: []Attempt{}}
+	goal, err := n.goal(target)
+	if err != nil {
+		return outcome, err
+	}
+	reached, attempts := n.members.Connect(ctx, goal)
+	for _, r := range reached {
+		outcome.Connected = append(outcome.Connected, Connection{r.Peer, r.Address})
+	}
+	var failures []string
+	for _, a := range attempts {
+		if outcome.Attempts = append(outcome.Attempts, Attempt{a.Address, a.Peer, a.Err}); a.Err != "" && len(failures) < 8 {
+			failures = append(failures, a.Address+": "+a.Err)
+		}
+	}
+	if len(reached) >= goal.Need {
+		return outcome, nil
+	}
+	err = fmt.Errorf("%w: reached %d of the %d nodes needed (%s)", ErrUnreachable, len(reached), goal.Need,
+		cmp.Or(strings.Join(failures, "; "), "there was no other address to try"))
+	if ctx.Err() != nil {
+		err = fmt.Errorf("%w: %w", err, ctx.Err())
+	}
+	return outcome, err
+}
+
+func (n *Node) goal(target Target) (membership.Goal, error) {
+	goal := membership.Goal{IDs: slices.Compact(slices.Sorted(slices.Values(target.IDs))), Need: cmp.Or(target.Need, 1)}
+	switch {
+	case n.ctx.Err() != nil:
+		return goal, ErrClosed
+	case len(goal.IDs) > maxTargets || len(target.Addresses) > maxTargets:
+		return goal, fmt.Errorf("%w target: give at most %d IDs and as many addresses", ErrInvalid, maxTargets)
+	case goal.Need < 0 || len(goal.IDs) > 0 && goal.Need > len(goal.IDs):
+		return goal, fmt.Errorf("%w target: it needs %d of %d IDs; lower the need, or give more IDs", ErrInvalid, goal.Need, len(goal.IDs))
+	}
+	for _, text := range target.Addresses {
+		s, err := seed.Parse(text)
+		if err != nil {
+			return goal, fmt.Errorf("%w address %.300q: %w", ErrInvalid, text, err)
+		}
+		goal.Seeds = append(goal.Seeds, s)
+	}
+	return goal, nil
+}
+
+// Forget removes a peer from the address book. One that is still running, or
+// that answers at a seed, comes back.
+func (n *Node) Forget(id peer.ID) error {
+	if _, known := n.peerView(id); !known {
+		return fmt.Errorf("%w as %s in the address book", ErrUnknownPeer, id)
+	}
+	n.members.Send(membership.Forget{ID: id})
+	return nil
+}
+
+// Lookup returns the ID of the node that has a name, or reads an ID's text. Of
+// nodes that share a name, a live one is meant; two live ones are an error.
+func (n *Node) Lookup(nameOrID string) (peer.ID, error) {
+	if id, err := peer.Decode(nameOrID); err == nil {
+		return id, nil
+	}
+	var live, gone []peer.ID
+	if nameOrID == n.cfg.Name {
+		live = append(live, n.id)
+	}
+	for _, p := range n.peerViews() {
+		switch {
+		case p.Name != nameOrID:
+		case p.Link != nil || p.SeenBy > 0:
+			live = append(live, p.ID)
+		default:
+			gone = append(gone, p.ID)
+		}
+	}
+	if len(live) == 0 {
+		live = gone
+	}
+	switch len(live) {
+	case 0:
+		return "", fmt.Errorf("%w as %.140q; give the name or the ID of a peer", ErrUnknownPeer, nameOrID)
+	case 1:
+		return live[0], nil
+	}
+	return "", fmt.Errorf("%w: %q is %s; give an ID", ErrAmbiguousName, nameOrID, live)
+}

@@ -1,0 +1,65 @@
+package muster
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/muster/muster/internal/datadir"
+	"github.com/muster/muster/internal/rpc"
+	"github.com/muster/muster/internal/topic"
+)
+
+// Errors to test for with [errors.Is]. The error that wraps one gives the
+// particulars and the fix.
+var (
+	// ErrClosed means that the node is draining or has stopped.
+	ErrClosed error = topic.ErrClosed
+	// ErrLocked means that another node is using the data folder.
+	ErrLocked error = datadir.ErrLocked
+	// ErrInvalid means that an argument makes no sense, such as a topic's name.
+	ErrInvalid error = topic.ErrInvalid
+	// ErrTooLarge means that a message, request or reply is over the size limit.
+	ErrTooLarge error = rpc.ErrTooLarge
+	// ErrTooManyTopics means that the node follows as many topics as it can.
+	ErrTooManyTopics error = topic.ErrTooMany
+	// ErrRejected means that [Config.Validator] refused the message.
+	ErrRejected error = errors.New("the validator rejected the message")
+	// ErrStorage means that the log cannot be written, as on a full disk.
+	ErrStorage error = topic.ErrStorage
+	// ErrUnconfirmed means that a message is published, and may still arrive,
+	// but too few nodes confirmed it in time.
+	ErrUnconfirmed error = topic.ErrAcks
+	// ErrCursor means that a cursor is not a place in this node's log.
+	ErrCursor error = topic.ErrCursor
+	// ErrUnfollowed ends the readers of a topic after [Node.Unfollow].
+	ErrUnfollowed error = topic.ErrUnfollowed
+
+	// ErrUnknownPeer means that no known node has that ID or name.
+	ErrUnknownPeer error = errors.New("no such node")
+	// ErrAmbiguousName means that several nodes have that name.
+	ErrAmbiguousName error = errors.New("several nodes have that name")
+	// ErrUnreachable means that too few of the wanted nodes could be reached.
+	ErrUnreachable error = errors.New("unreachable")
+	// ErrUnknownService means that the node has no handler for the service.
+	ErrUnknownService error = rpc.ErrUnknownService
+	// ErrServiceFailed means that the service's handler returned an error.
+	ErrServiceFailed error = rpc.ErrHandler
+	// ErrBusy means that the node took no more requests just then.
+	ErrBusy error = rpc.ErrBusy
+)
+
+// ConfigError reports a field of [Config] that cannot be used.
+type ConfigError struct {
+	Field string // its name in Config
+	Value string // the part at fault, or empty; never a secret
+	Err   error  // the cause, and the fix
+}
+
+func (e *ConfigError) Error() string {
+	if e.Value == "" {
+		return fmt.Sprintf("muster: Config.%s: %v", e.Field, e.Err)
+	}
+	return fmt.Sprintf("muster: Config.%s %q: %v", e.Field, e.Value, e.Err)
+}
+
+func (e *ConfigError) Unwrap() error { return e.Err }

@@ -1,0 +1,71 @@
+// Package datadir owns a node's data folder as a whole: its format version, its
+// lock and its key. Of Muster's packages it imports atomicfile and text.
+package datadir
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/gofrs/flock"
+
+	"github.com/muster/muster/internal/atomicfile"
+)
+
+// version covers the whole folder. A release that changes any format in it
+// raises this too, so that an older one stops before it has touched anything.
+const version = 1
+
+// ErrLocked reports a folder that another node is using.
+var ErrLocked = errors.New("another node is using this data folder")
+
+// Dir is a data folder that this process has locked.
+type Dir struct {
+	Path string
+	lock *flock.Flock
+}
+
+type format struct {
+	Version int `json:"version"`
+}
+
+// Open makes the folder if need be, and locks it.
+func Open(path string) (*Dir, error) {
+	marker := filepath.Join(path, "format.json")
+	var found format
+	data, err := os.ReadFile(marker)
+	if err == nil && (json.Unmarshal(data, &found) != nil || found.Version < 1) {
+		return nil, fmt.Errorf(`%s is damaged; if this version of Muster made the folder, write {"version":%d} into it`, marker, version)
+	}
+	if found.Version > version {
+		return nil, fmt.Errorf("%s was written by a newer version of Muster (format %d, and this one reads %d); run that version, or use another folder",
+			path, found.Version, version)
+	}
+	if err == nil || errors.Is(err, fs.ErrNotExist) {
+		err = os.MkdirAll(path, 0o700)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot use the data folder: %w", err)
+	}
+	d := &Dir{Path: path, lock: flock.New(filepath.Join(path, "lock"))}
+	if locked, err := d.lock.TryLock(); err != nil {
+		return nil, fmt.Errorf("cannot lock the data folder: %w", err)
+	} else if !locked {
+		return nil, fmt.Errorf("%s: %w; stop that node, or give this one a folder of its own", path, ErrLocked)
+	}
+	if found.Version == 0 {
+		if err := atomicfile.Write(marker, fmt.Appendf(nil, "{\"version\":%d}\n", version)); err != nil {
+			return nil, errors.Join(err, d.Close())
+		}
+	}
+	return d, nil
+}
+
+// BookPath returns where the address book is.
+func (d *Dir) BookPath() string { return filepath.Join(d.Path, "peers.json") }
+
+// Close unlocks the folder.
+func (d *Dir) Close() error { return d.lock.Close() }

@@ -1,0 +1,279 @@
+// Package diagnose turns what a node knows into findings, each with a cause and
+// a fix. It is pure, and imports other packages only for their types.
+package diagnose
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/muster/muster/internal/addr"
+	"github.com/muster/muster/internal/link"
+	"github.com/muster/muster/internal/membership"
+	"github.com/muster/muster/internal/p2p"
+	"github.com/muster/muster/internal/stream"
+	"github.com/muster/muster/internal/topic"
+)
+
+// The codes of incidents that do not come from package topic.
+const (
+	BookDamaged = "address-book-damaged"
+	BadPeer     = "protocol-error"
+)
+
+const (
+	maxSkew = 30 * time.Second
+	// QUIC's first packet has 1,280 bytes, and IPv4 and UDP add 28.
+	quicMTU = 1308
+	// Longer than peers take to notice a death, so that a dead node is not
+	// mistaken for a hidden one.
+	hiddenAfter = 4 * time.Second
+	// maxPerCode keeps a large outage from burying the other findings.
+	maxPerCode = 8
+)
+
+// Facts is what a node knows.
+type Facts struct {
+	Self                  peer.ID
+	MinPeers, Connected   int
+	Seeds                 []membership.SeedView
+	Peers                 []membership.PeerView
+	Health                map[peer.ID]p2p.Health
+	Clones                []p2p.Clone
+	Topics                []topic.Stats
+	Incidents             []Incident
+	BookErr               error
+	DataDir               string
+	FreeBytes, TotalBytes uint64
+}
+
+// Incident is something that happened, as against a state that lasts.
+type Incident struct {
+	Code, Message string
+	Count         int
+	Last          time.Time
+}
+
+// Finding is one diagnosis.
+type Finding struct {
+	Code         string
+	About        string // tells it from others of its code, while its message changes
+	Fault        bool
+	Message, Fix string
+	Passing      bool // usual for a moment, as at a start
+	Logged       bool // its source has logged it already
+}
+
+type findings []Finding
+
+func (fs *findings) add(f Finding, format string, args ...any) {
+	same := 0
+	for _, other := range *fs {
+		if other.Code == f.Code {
+			if same++; other.About == f.About {
+				return
+			}
+		}
+	}
+	switch f.Message = fmt.Sprintf(format, args...); {
+	case same == maxPerCode:
+		f.About, f.Message = "more", "there are more of this kind"
+	case same > maxPerCode:
+		return
+	}
+	*fs = append(*fs, f)
+}
+
+// Findings returns what is wrong, faults first.
+func Findings(facts Facts) []Finding {
+	var fs findings
+	fs.seeds(facts)
+	fs.peers(facts)
+	fs.advertised(facts)
+	fs.storage(facts)
+	for _, c := range facts.Clones {
+		whose := "the key of " + c.ID.String()
+		if c.ID == facts.Self {
+			whose = "this node's key"
+		}
+		fs.add(Finding{
+			Code: "duplicate-key", About: c.ID.String(), Fault: true,
+			Fix: "give each node a key of its own: stop one, and remove the key from its data folder or give it another key file",
+		}, "two running nodes have %s, at %s and %s", whose, c.Addrs[0], c.Addrs[1])
+	}
+	for _, i := range facts.Incidents {
+		f := Finding{Code: i.Code, Fix: incidentFixes[i.Code]}
+		if i.Count > 1 {
+			fs.add(f, "%s (the last of %d)", i.Message, i.Count)
+		} else {
+			fs.add(f, "%s", i.Message)
+		}
+	}
+	// A node that is short of peers for a known reason needs no second finding.
+	if facts.Connected < facts.MinPeers && !slices.ContainsFunc(fs, func(f Finding) bool { return f.Fault }) {
+		fs.add(Finding{Code: "too-few-peers", Fault: true, Passing: true, Logged: true, Fix: "start the other nodes, check the seeds, or lower --min-peers"},
+			"this node has %d of the %d peers that it needs", facts.Connected, facts.MinPeers)
+	}
+	slices.SortStableFunc(fs, func(a, b Finding) int { return rank(a) - rank(b) })
+	return fs
+}
+
+func rank(f Finding) int {
+	if f.Fault {
+		return 0
+	}
+	return 1
+}
+
+var incidentFixes = map[string]string{
+	BookDamaged:           "nothing, if the node has rejoined from its seeds; check the disk if it happens again",
+	BadPeer:               "check what runs at that peer, and take it off the allow list or rotate the secret if it is not yours",
+	topic.TroubleDamage:   "nothing, if a peer holds the messages; check the disk",
+	topic.TroubleForged:   "check the peer that passed them on; the messages are fetched from another",
+	topic.TroubleRejected: "check the publisher, or the application's validator",
+	topic.TroubleGap:      "raise --retain-for and --retain-bytes to cover the longest time that a node is away",
+}
+
+// dialFindings describes each way in which a dial can fail.
+var dialFindings = map[link.Cause]Finding{
+	link.Unreachable:  {Code: "seed-unreachable", Fix: "check that the node there is running, and that firewalls let UDP and TCP through on that port"},
+	link.PortClosed:   {Code: "port-closed", Fix: "start the node there, or correct the seed's port to the one in its --listen"},
+	link.ClockSkew:    {Code: "clock-skew", Fix: "set both clocks, with NTP"},
+	link.WrongSecret:  {Code: "wrong-secret", Fix: "give both nodes a --secret-file with a line in common"},
+	link.WrongCluster: {Code: "wrong-cluster", Fix: "give both nodes the same --cluster, or correct the seed if that node is not one of yours"},
+	link.NotAllowed:   {Code: "not-allowed", Fix: "add each node's ID to the other's --allow, or give both a secret"},
+	link.UnexpectedID: {Code: "unexpected-id", Fix: "if that node is yours, put its ID in the seed or in --trust; otherwise correct the DNS record"},
+}
+
+func (fs *findings) seeds(facts Facts) {
+	others := slices.ContainsFunc(facts.Seeds, func(s membership.SeedView) bool {
+		return s.Err != "" || slices.ContainsFunc(s.Addrs, func(a membership.AddrView) bool {
+			return a.State != membership.AddrSelf && a.State != membership.AddrIdle
+		})
+	})
+	for _, s := range facts.Seeds {
+		if s.Err != "" {
+			fs.add(Finding{
+				Code: "seed-unresolved", About: s.Seed, Fault: true, Passing: true, Logged: true,
+				Fix: "check the name's spelling and its DNS records, and that this node can reach the DNS server",
+			}, "the seed %s does not resolve: %s", s.Seed, s.Err)
+		}
+		if !others && len(s.Addrs) > 0 && facts.Connected == 0 {
+			fs.add(Finding{
+				Code: "seed-only-self", About: s.Seed, Fault: facts.MinPeers > 0, Passing: true,
+				Fix: "start another node under that name, or add a seed that leads to one",
+			}, "the seed %s leads only to this node itself", s.Seed)
+		}
+		fs.seedAddrs(s)
+	}
+}
+
+func (fs *findings) seedAddrs(s membership.SeedView) {
+	reached := slices.ContainsFunc(s.Addrs, func(a membership.AddrView) bool { return a.State == membership.AddrConnected })
+	// One finding for a host and port: the most telling of QUIC's and TCP's.
+	worst, fine := map[addr.Addr]membership.AddrView{}, map[addr.Addr]bool{}
+	for _, a := range s.Addrs {
+		place := a.Addr
+		place.Transport = addr.QUIC
+		switch {
+		case a.State == membership.AddrConnected, a.State == membership.AddrSelf:
+			fine[place] = true
+		case a.State != membership.AddrIdle && a.Cause > worst[place].Cause:
+			worst[place] = a
+		}
+	}
+	for _, place := range slices.SortedFunc(maps.Keys(worst), byText) {
+		a := worst[place]
+		f, ok := dialFindings[a.Cause]
+		if !ok || fine[place] {
+			continue
+		}
+		// A shared name has other nodes behind it than the one that is wanted.
+		f.About, f.Fault, f.Logged, f.Passing = place.String(), a.Cause != link.UnexpectedID || !reached, true, !a.Cause.Rejected()
+		if a.Peer == "" {
+			fs.add(f, "the seed %s leads to %s: %s", s.Seed, a.Addr, a.Reason)
+		} else {
+			fs.add(f, "the seed %s leads to %s at %s: %s", s.Seed, a.Peer, a.Addr, a.Reason)
+		}
+	}
+}
+
+func byText(a, b addr.Addr) int { return cmp.Compare(a.String(), b.String()) }
+
+func (fs *findings) peers(facts Facts) {
+	for _, p := range facts.Peers {
+		who, health := fmt.Sprintf("%q (%s)", p.Name, p.ID), facts.Health[p.ID]
+		about := Finding{About: p.ID.String(), Fault: true}
+		switch {
+		case p.Link == nil && p.Unreached > hiddenAfter:
+			why := "it has no address that this node can dial"
+			if p.Failure != nil {
+				why = p.Failure.Addr.String() + ": " + p.Failure.Reason
+			}
+			about.Code, about.Fix = "peer-unreachable", "open the firewall between the two, have one --advertise an address that the other can reach, or run a member with --relay"
+			fs.add(about, "%d other members are connected to %s, and this node is not; %s", p.SeenBy, who, why)
+		case p.Link == nil:
+		case p.Link.Via.Transport == addr.TCP && health.MTU > 0 && health.MTU < quicMTU:
+			about.Code, about.Fix = "small-mtu", fmt.Sprintf("raise the MTU to %d or more; until then the two nodes use TCP", quicMTU)
+			fs.add(about, "the link to %s has an MTU of %d, too small for QUIC", who, health.MTU)
+		case p.Failure != nil && !p.Failure.Cause.Rejected() && health.Skew.Abs() < time.Hour:
+			about.Code, about.Fix = "udp-blocked", fmt.Sprintf("let UDP through on that port, and check that the path's MTU is %d or more; until then the two nodes use TCP", quicMTU)
+			fs.add(about, "%s answers over TCP, but not over QUIC at %s: UDP is blocked, or the MTU is too small", who, p.Failure.Addr)
+		}
+		if health.Skew.Abs() > maxSkew {
+			way := "ahead of"
+			if health.Skew < 0 {
+				way = "behind"
+			}
+			about.Code, about.Fix = "clock-skew", "set both clocks, with NTP; order and retention do not depend on them, but QUIC fails beyond an hour"
+			fs.add(about, "the clock of %s is %s %s this node's", who, health.Skew.Abs().Round(time.Second), way)
+		}
+	}
+}
+
+// advertised reports the hosts and ports that peers have tried, and none has
+// reached on any transport.
+func (fs *findings) advertised(facts Facts) {
+	problems, reached := map[addr.Addr]string{}, map[addr.Addr]bool{}
+	for _, id := range slices.Sorted(maps.Keys(facts.Health)) {
+		for a, problem := range facts.Health[id].Reach {
+			if problems[a] = problem; problem == "" {
+				reached[a], reached[a.Twin()] = true, true
+			}
+		}
+	}
+	for _, a := range slices.SortedFunc(maps.Keys(problems), byText) {
+		place := a
+		if place.Transport = addr.QUIC; !reached[a] {
+			fs.add(Finding{
+				Code: "advertise-unreachable", About: place.String(), Fault: true, Passing: true,
+				Fix: "correct --advertise, or forward that port to this node",
+			}, "peers cannot reach this node at %s, which it advertises: %s", a, problems[a])
+		}
+	}
+}
+
+func (fs *findings) storage(facts Facts) {
+	const mib = 1 << 20
+	if free := facts.FreeBytes; facts.TotalBytes > 0 && (free < 16*mib || free < facts.TotalBytes/10 && free < 1024*mib) {
+		fs.add(Finding{Code: "disk-nearly-full", Fault: true, Fix: "free some space, or lower --retain-bytes, which applies to each topic"},
+			"the disk of the data folder %s is nearly full: %.1f MiB of %d MiB are free", facts.DataDir, float64(free)/mib, facts.TotalBytes/mib)
+	}
+	failing := Finding{Code: "storage-failing", Fault: true, Fix: "free some space, or mend the disk or the folder's permissions; the node carries on by itself"}
+	if facts.BookErr != nil {
+		fs.add(failing, "the address book cannot be saved: %v", facts.BookErr)
+	}
+	for _, t := range facts.Topics {
+		if failing.About = t.Name; t.WriteErr != nil {
+			fs.add(failing, "topic %s: %v", t.Name, t.WriteErr)
+		}
+		if t.Full {
+			fs.add(Finding{Code: "too-many-streams", About: t.Name, Fault: true, Fix: "lower the retention, and find what keeps restarting or changing its key"},
+				"topic %s retains %d streams, and takes no new ones", t.Name, stream.MaxStreams)
+		}
+	}
+}

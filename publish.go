@@ -1,0 +1,138 @@
+package muster
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/muster/muster/internal/msglog"
+	"github.com/muster/muster/internal/topic"
+)
+
+// Epoch names one run of a publisher. A message is identified by its topic, its
+// publisher, its epoch and its number.
+type Epoch uint64
+
+// String returns the epoch in hexadecimal.
+func (e Epoch) String() string { return fmt.Sprintf("%016x", uint64(e)) }
+
+// MarshalText implements [encoding.TextMarshaler].
+func (e Epoch) MarshalText() ([]byte, error) { return []byte(e.String()), nil }
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (e *Epoch) UnmarshalText(text []byte) error {
+	n, err := strconv.ParseUint(string(text), 16, 64)
+	*e = Epoch(n)
+	return err
+}
+
+// Receipt identifies a published message: for a batch, the last one.
+type Receipt struct {
+	From  peer.ID `json:"from"`
+	Epoch Epoch   `json:"epoch"`
+	Seq   uint64  `json:"seq"`
+	// Count is how many of the call's messages are published. After an error it
+	// can be fewer than were given; they are the first ones.
+	Count int `json:"count"`
+}
+
+// PublishOption changes how a publish is done.
+type PublishOption func(*publishOptions)
+
+type publishOptions struct {
+	acks int
+	key  string
+}
+
+// Acks makes a publish wait until n other nodes hold the message in their logs.
+// If the context ends first, it returns the receipt and [ErrUnconfirmed].
+func Acks(n int) PublishOption { return func(o *publishOptions) { o.acks = n } }
+
+// IdempotencyKey makes a publish safe to retry: a second one to this node and
+// topic with the same key adds nothing, and returns the first one's receipt.
+// That holds across restarts, for the last 65,536 keys whose messages are retained.
+func IdempotencyKey(key string) PublishOption { return func(o *publishOptions) { o.key = key } }
+
+// Publish sends data to every follower of a topic, and follows the topic. It
+// returns once the message is in this node's log, where it survives a crash and
+// from where peers get it, now or when they return. It does not keep data.
+//
+// Calls from one goroutine arrive in order. Calls from many share batches.
+func (n *Node) Publish(ctx context.Context, topic string, data []byte, options ...PublishOption) (Receipt, error) {
+	return n.PublishBatch(ctx, topic, [][]byte{data}, options...)
+}
+
+// PublishBatch is [Node.Publish] for many messages, in order, and much faster
+// than a call for each. If any is too large or is rejected, none is published.
+func (n *Node) PublishBatch(ctx context.Context, topic string, messages [][]byte, options ...PublishOption) (Receipt, error) {
+	var o publishOptions
+	for _, option := range options {
+		option(&o)
+	}
+	if err := n.checkPublish(topic, messages, o); err != nil {
+		return Receipt{}, err
+	}
+	t, err := n.topics.Follow(topic)
+	if err != nil {
+		return Receipt{}, err
+	}
+	var place msglog.Place
+	var count int
+	if n.gossip.Carries(topic) {
+		place, count, err = n.gossip.Publish(ctx, topic, messages)
+	} else {
+		place, count, err = t.Publish(ctx, messages, o.key)
+	}
+	if err == nil && o.acks > 0 && count > 0 {
+		err = t.AwaitAcks(ctx, place, o.acks)
+	}
+	return Receipt{From: n.id, Epoch: Epoch(place.Epoch), Seq: place.Seq, Count: count}, err
+}
+
+func (n *Node) checkPublish(topic string, messages [][]byte, o publishOptions) error {
+	switch {
+	case n.ctx.Err() != nil:
+		return ErrClosed
+	case o.acks < 0:
+		return fmt.Errorf("%w number of acks %d; give 0 or more", ErrInvalid, o.acks)
+	case (o.acks > 0 || o.key != "") && n.gossip.Carries(topic):
+		return fmt.Errorf("%w options: %q is a plain topic, which has neither acks nor idempotency keys", ErrInvalid, topic)
+	}
+	for _, data := range messages {
+		if err := n.checkSize(data); err != nil {
+			return err
+		}
+		if n.cfg.Validator == nil {
+			continue
+		}
+		if err := n.cfg.Validator(Message{Topic: topic, From: n.id, Time: time.Now(), Data: data}); err != nil {
+			return fmt.Errorf("%w: %w", ErrRejected, err)
+		}
+	}
+	return nil
+}
+
+func (n *Node) checkSize(data []byte) error {
+	if len(data) > n.cfg.MaxMessageBytes {
+		return fmt.Errorf("%w: it has %d bytes, and this node's limit is %d; split it, or raise the limit", ErrTooLarge, len(data), n.cfg.MaxMessageBytes)
+	}
+	return nil
+}
+
+func (n *Node) validator() func(topic.Message) error {
+	if n.cfg.Validator == nil {
+		return nil
+	}
+	return func(m topic.Message) (err error) {
+		// A peer's message must not be able to take the node down.
+		defer func() {
+			if cause := recover(); cause != nil {
+				err = fmt.Errorf("panic: %v", cause)
+			}
+		}()
+		return n.cfg.Validator(publicMessage(m))
+	}
+}

@@ -1,0 +1,84 @@
+package muster
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/muster/muster/internal/diagnose"
+	"github.com/muster/muster/internal/text"
+)
+
+// Warning is something that an operator should know, with its cause and its fix.
+type Warning struct {
+	// Code is stable. docs/troubleshooting.md lists them.
+	Code string `json:"code"`
+	// Fault is set if something is broken now. Otherwise it is only worth knowing.
+	Fault   bool   `json:"fault"`
+	Message string `json:"message"`
+	Fix     string `json:"fix"`
+}
+
+func (n *Node) diagnose(v view) []Warning {
+	warnings := []Warning{}
+	for _, f := range n.findings(v) {
+		warnings = append(warnings, Warning{f.Code, f.Fault, f.Message, f.Fix})
+	}
+	return warnings
+}
+
+func (n *Node) findings(v view) []diagnose.Finding {
+	facts := diagnose.Facts{
+		Self: n.id, MinPeers: n.cfg.MinPeers, Connected: v.summary.Connected, DataDir: n.dir.Path,
+		Seeds: v.seeds, Peers: v.peers, Topics: v.topics, BookErr: v.counts.SaveErr,
+		Health: n.net.Health(), Clones: n.net.Clones(), Incidents: n.incidents.recent(),
+	}
+	facts.FreeBytes, facts.TotalBytes, _ = n.dir.Space() // a total of 0 is "unknown"
+	return diagnose.Findings(facts)
+}
+
+// watchWarnings turns each finding that lasts into one event and one log line.
+func (n *Node) watchWarnings() {
+	type subject struct{ code, about string }
+	rounds := map[subject]int{}
+	for pause := 100 * time.Millisecond; n.sleep(pause); pause = 2 * time.Second {
+		current := map[subject]int{}
+		for _, f := range n.findings(n.look()) {
+			s := subject{f.Code, f.About}
+			if current[s] = rounds[s] + 1; f.Passing && current[s] == 2 || !f.Passing && current[s] == 1 {
+				n.events.add(Event{Type: EventWarning, Code: f.Code, Message: f.Message})
+				if !f.Logged {
+					n.log.Warn(text.Printable(f.Message), "code", f.Code, "fix", f.Fix)
+				}
+			}
+		}
+		rounds = current
+	}
+}
+
+// incidentLife is for how long something that happened once stays a warning.
+const incidentLife = 10 * time.Minute
+
+// incidents holds the last of each kind of one-off trouble.
+type incidents struct {
+	mu     sync.Mutex
+	byCode map[string]diagnose.Incident
+}
+
+func (i *incidents) note(code, message string) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if i.byCode == nil {
+		i.byCode = map[string]diagnose.Incident{}
+	}
+	i.byCode[code] = diagnose.Incident{Code: code, Message: text.Clip(message, 1024), Count: i.byCode[code].Count + 1, Last: time.Now()}
+}
+
+func (i *incidents) recent() []diagnose.Incident {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	maps.DeleteFunc(i.byCode, func(_ string, each diagnose.Incident) bool { return time.Since(each.Last) > incidentLife })
+	return slices.SortedFunc(maps.Values(i.byCode), func(a, b diagnose.Incident) int { return cmp.Compare(a.Code, b.Code) })
+}
