@@ -2,7 +2,9 @@ package datadir
 
 import (
 	"crypto/ed25519"
+	"crypto/rand"
 	"encoding/base64"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -74,4 +76,11 @@ func ParseKey(raw []byte) (crypto.PrivKey, bool) {
 		return nil, false
 	}
 	return key, true
+}
+
+// NewSecret returns 256 random bits as text, for a secret or a token.
+func NewSecret() string {
+	raw := make([]byte, 32)
+	rand.Read(raw)
+	return hex.EncodeToString(raw)
 }

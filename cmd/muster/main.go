@@ -1,0 +1,10 @@
+// Command muster runs a node of a libp2p cluster, and talks to one.
+package main
+
+import (
+	"os"
+
+	"github.com/muster/muster/internal/cli"
+)
+
+func main() { os.Exit(cli.Main(os.Args[1:])) }

@@ -1,0 +1,79 @@
+package httpapi
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"time"
+)
+
+const (
+	// bodyBudget bounds the large bodies in memory at once; others wait their turn.
+	bodyBudget = 64 << 20
+	smallBody  = 32 << 10
+	// A body may pause for stallTimeout, and take bodyTimeout in all.
+	stallTimeout = 10 * time.Second
+	bodyTimeout  = 2 * time.Minute
+	maxTimeout   = 10 * time.Minute
+)
+
+// readBody returns a body of at most limit bytes, and what to call when it is
+// no longer needed.
+func (s *Server) readBody(w http.ResponseWriter, r *http.Request, limit int) (body []byte, release func(), err error) {
+	tooLarge := problem{http.StatusRequestEntityTooLarge, "too-large", fmt.Sprintf("the body is over this route's limit of %d bytes; send less at a time", limit)}
+	size := r.ContentLength
+	if size > int64(limit) {
+		return nil, nil, tooLarge
+	} else if size < 0 {
+		size = int64(limit)
+	}
+	release = func() {}
+	if size > smallBody {
+		ctx, cancel := context.WithTimeout(r.Context(), 3*stallTimeout)
+		defer cancel()
+		if s.bodies.Acquire(ctx, size) != nil {
+			return nil, nil, problem{http.StatusServiceUnavailable, "busy", "too many large bodies are being sent at once; try again"}
+		}
+		release = func() { s.bodies.Release(size) }
+	}
+	control := http.NewResponseController(w)
+	buf := bytes.NewBuffer(make([]byte, 0, max(r.ContentLength, 0)+bytes.MinRead))
+	_, err = buf.ReadFrom(patientReader{http.MaxBytesReader(w, r.Body, int64(limit)), control, time.Now().Add(bodyTimeout)})
+	if err == nil {
+		_ = control.SetReadDeadline(time.Time{})
+		return buf.Bytes(), release, nil
+	}
+	release()
+	if _, over := errors.AsType[*http.MaxBytesError](err); over {
+		return nil, nil, tooLarge
+	}
+	return nil, nil, problem{http.StatusRequestTimeout, "incomplete-body", "the body did not arrive whole and in time; nothing was done"}
+}
+
+type patientReader struct {
+	io.Reader
+	control *http.ResponseController
+	end     time.Time
+}
+
+func (r patientReader) Read(p []byte) (int, error) {
+	_ = r.control.SetReadDeadline(time.Now().Add(min(stallTimeout, time.Until(r.end))))
+	return r.Reader.Read(p)
+}
+
+// withTimeout bounds a request's work by a timeout that its client gave.
+func withTimeout(w http.ResponseWriter, r *http.Request, text string) (context.Context, context.CancelFunc, error) {
+	timeout := 10 * time.Second
+	if text != "" {
+		var err error
+		if timeout, err = time.ParseDuration(text); err != nil || timeout <= 0 || timeout > maxTimeout {
+			return nil, nil, invalid("timeout %.40q: give a time up to 10m, such as 500ms or 10s", text)
+		}
+	}
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(timeout + writeTimeout))
+	ctx, cancel := context.WithTimeout(r.Context(), timeout)
+	return ctx, cancel, nil
+}

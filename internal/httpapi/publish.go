@@ -1,0 +1,93 @@
+package httpapi
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+
+	"github.com/muster/muster"
+)
+
+// The bounds of a body that is split into lines, and of an idempotency key.
+const (
+	maxLinesBody = 32 << 20
+	maxLines     = 1 << 20
+	maxKey       = 256
+)
+
+func (s *Server) publish(w http.ResponseWriter, r *http.Request) {
+	receipt, err := s.tryPublish(w, r)
+	if err != nil && receipt.Count == 0 && !errors.Is(err, muster.ErrUnconfirmed) {
+		fail(w, err)
+		return
+	}
+	f := failure{classify(err)}
+	reply(w, f.status(), struct {
+		failure
+		muster.Receipt
+	}{f, receipt})
+}
+
+func (s *Server) tryPublish(w http.ResponseWriter, r *http.Request) (none muster.Receipt, err error) {
+	query, key := r.URL.Query(), r.Header.Get("Idempotency-Key")
+	acks, limit := 0, s.maxBody
+	if query.Has("acks") {
+		if acks, err = strconv.Atoi(query.Get("acks")); err != nil {
+			return none, invalid("acks %.40q: give the number of other nodes to wait for", query.Get("acks"))
+		}
+	}
+	switch split := query.Get("split"); {
+	case len(key) > maxKey:
+		return none, invalid("the Idempotency-Key has over %d bytes; use a shorter one", maxKey)
+	case split == "lines":
+		limit = maxLinesBody
+	case split != "":
+		return none, invalid("split %.40q: the only way to split is split=lines", split)
+	}
+	body, release, err := s.readBody(w, r, limit)
+	if err != nil {
+		return none, err
+	}
+	defer release()
+	messages := [][]byte{body}
+	if query.Get("split") != "" {
+		if messages, err = splitLines(body); err != nil {
+			return none, err
+		}
+	}
+	ctx, cancel, err := withTimeout(w, r, query.Get("timeout"))
+	if err != nil {
+		return none, err
+	}
+	defer cancel()
+	return s.node.PublishBatch(ctx, r.PathValue("topic"), messages, muster.Acks(acks), muster.IdempotencyKey(key))
+}
+
+// splitLines cuts at LF or CRLF. An empty line is an empty message.
+func splitLines(body []byte) ([][]byte, error) {
+	count := bytes.Count(body, []byte("\n"))
+	if count > maxLines {
+		return nil, problem{http.StatusRequestEntityTooLarge, "too-large", fmt.Sprintf("the body has over %d lines; send fewer at a time", maxLines)}
+	}
+	lines := make([][]byte, 0, count+1)
+	for line := range bytes.Lines(body) {
+		if line, ended := bytes.CutSuffix(line, []byte("\n")); ended {
+			lines = append(lines, bytes.TrimSuffix(line, []byte("\r")))
+		} else {
+			lines = append(lines, line)
+		}
+	}
+	return lines, nil
+}
+
+func (s *Server) unfollow(w http.ResponseWriter, r *http.Request) {
+	if err := s.node.Unfollow(r.PathValue("topic")); err != nil {
+		fail(w, err)
+		return
+	}
+	reply(w, http.StatusOK, struct {
+		Topic string `json:"topic"`
+	}{r.PathValue("topic")})
+}

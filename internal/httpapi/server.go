@@ -1,0 +1,153 @@
+// Package httpapi serves a node over HTTP. It uses only what package muster
+// exports, beside the dashboard's page.
+package httpapi
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/muster/muster"
+	"github.com/muster/muster/internal/dashboard"
+)
+
+// What an HTTP client can make the node hold. docs/limits.md lists them.
+const (
+	maxConns       = 2048
+	maxHeaderBytes = 16 << 10
+	headerTimeout  = 10 * time.Second
+	idleTimeout    = 2 * time.Minute
+	// writeTimeout cuts off a reader that takes nothing. It resumes by cursor.
+	writeTimeout = 2 * time.Minute
+)
+
+//go:embed openapi.json
+var openAPI []byte
+
+// Server is a node's HTTP API.
+type Server struct {
+	node    *muster.Node
+	tokens  []string
+	maxBody int
+	bodies  *semaphore.Weighted
+	mux     *http.ServeMux
+	http    *http.Server
+	conns   atomic.Int32
+}
+
+// route is one line of the API. A test holds the OpenAPI document to the list.
+type route struct {
+	method, path string
+	handle       http.HandlerFunc
+}
+
+func (s *Server) routes() []route {
+	return []route{
+		{"GET", "/healthz", s.health},
+		{"GET", "/readyz", s.ready},
+		{"GET", "/metrics", metricsHandler(s.node).ServeHTTP},
+		{"GET", "/{$}", func(w http.ResponseWriter, _ *http.Request) { dashboard.Write(w, http.StatusOK) }},
+		{"GET", "/openapi.json", s.describe},
+		{"GET", "/v1/status", s.status},
+		{"GET", "/v1/peers", s.peers},
+		{"DELETE", "/v1/peers/{peer}", s.forget},
+		{"POST", "/v1/peers/{peer}/{service}", s.request},
+		{"POST", "/v1/connect", s.connect},
+		{"GET", "/v1/events", s.events},
+		{"POST", "/v1/topics/{topic...}", s.publish},
+		{"GET", "/v1/topics/{topic...}", s.subscribe},
+		{"DELETE", "/v1/topics/{topic...}", s.unfollow},
+	}
+}
+
+// New returns the API of a node. With no tokens, only loopback callers get more
+// than the probes.
+func New(node *muster.Node, tokens []string, logger *slog.Logger) *Server {
+	s := &Server{
+		node: node, tokens: tokens, maxBody: node.Status().MaxMessageBytes,
+		bodies: semaphore.NewWeighted(bodyBudget), mux: http.NewServeMux(),
+	}
+	for _, r := range s.routes() {
+		s.mux.Handle(r.method+" "+r.path, r.handle)
+	}
+	s.mux.HandleFunc("/", s.noRoute)
+	s.http = &http.Server{
+		Handler: s, MaxHeaderBytes: maxHeaderBytes, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout,
+		ConnState: s.count, ErrorLog: slog.NewLogLogger(logger.Handler(), slog.LevelDebug),
+	}
+	return s
+}
+
+// Serve serves until Close.
+func (s *Server) Serve(listener net.Listener) error {
+	if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}
+
+// Close lets the replies under way finish, briefly. Close the node first, which
+// ends the streams.
+func (s *Server) Close() error {
+	ctx, cancel := context.WithTimeout(context.Background(), 250*time.Millisecond)
+	defer cancel()
+	if s.http.Shutdown(ctx) != nil {
+		return s.http.Close()
+	}
+	return nil
+}
+
+func (s *Server) count(conn net.Conn, state http.ConnState) {
+	switch state {
+	case http.StateNew:
+		if s.conns.Add(1) > maxConns {
+			body := fmt.Sprintf(`{"error":{"code":"busy","message":"the API has %d connections open; close some"}}`, maxConns)
+			_ = conn.SetWriteDeadline(time.Now().Add(10 * time.Millisecond))
+			_, _ = fmt.Fprintf(conn, "HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s", len(body), body)
+			_ = conn.Close()
+		}
+	case http.StateClosed, http.StateHijacked:
+		s.conns.Add(-1)
+	default:
+	}
+}
+
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Cache-Control", "no-store")
+	control := http.NewResponseController(w)
+	_ = control.SetWriteDeadline(time.Now().Add(writeTimeout))
+	if r.ContentLength != 0 {
+		// net/http reads on in a body that nobody wants, for as long as it is let.
+		_ = control.SetReadDeadline(time.Now().Add(stallTimeout))
+	}
+	if s.admit(w, r) {
+		s.mux.ServeHTTP(w, r)
+	}
+}
+
+func (s *Server) noRoute(w http.ResponseWriter, r *http.Request) {
+	var allowed []string
+	for _, method := range []string{"GET", "POST", "DELETE"} {
+		probe := r.Clone(r.Context())
+		probe.Method = method
+		if _, pattern := s.mux.Handler(probe); pattern != "/" {
+			allowed = append(allowed, method)
+		}
+	}
+	if len(allowed) == 0 {
+		fail(w, problem{http.StatusNotFound, "not-found", "there is no such route; /openapi.json lists them"})
+		return
+	}
+	w.Header().Set("Allow", strings.Join(allowed, ", "))
+	fail(w, problem{http.StatusMethodNotAllowed, "method-not-allowed", "use " + strings.Join(allowed, " or ") + " here"})
+}

@@ -1,0 +1,8 @@
+//go:build !linux
+
+package nodeproc
+
+import "syscall"
+
+// DieWithParent does nothing here: only Linux can tie a child to its parent.
+func DieWithParent() *syscall.SysProcAttr { return nil }

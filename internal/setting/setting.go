@@ -1,0 +1,223 @@
+// Package setting gives each setting its three spellings, a flag, a variable and
+// a key of a YAML file, and reads values as people write them. Of Muster's
+// packages it imports only text.
+package setting
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+)
+
+// Kind is the shape of a setting's value.
+type Kind string
+
+// The kinds, by the word that help shows for each.
+const (
+	Text     Kind = "string"
+	Path     Kind = "path"
+	List     Kind = "list"
+	Switch   Kind = "bool"
+	Number   Kind = "number"
+	Duration Kind = "duration"
+	Size     Kind = "size"
+)
+
+// Setting is one setting.
+type Setting struct {
+	Name    string // of the flag
+	Kind    Kind
+	Default string // for help only
+	Usage   string
+	// Apply takes the value, or each item of a list.
+	Apply func(string) error
+
+	values []string
+	origin string // where the values came from, if not from the flag
+	given  bool
+}
+
+// Variable returns the name of the setting's environment variable.
+func (s *Setting) Variable() string { return variable(s.Name) }
+
+func variable(name string) string {
+	return "MUSTER_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
+}
+
+// spellings returns the names that a variable or a key may have.
+func (s *Setting) spellings() []string {
+	if s.Kind == List {
+		return []string{s.Name, s.Name + "s"}
+	}
+	return []string{s.Name}
+}
+
+// Given reports whether the user gave the setting, in any way.
+func (s *Setting) Given() bool { return s.given }
+
+// Ignore has Load pass the setting over, wherever it is given.
+func (s *Setting) Ignore() { s.given = true }
+
+// Fault returns the error for a bad value. It names the setting as it was given.
+func (s *Setting) Fault(value string, err error) error {
+	what := "--" + s.Name
+	if value != "" {
+		what += fmt.Sprintf(" %.200q", value)
+	}
+	if s.origin != "" {
+		what += " (from " + s.origin + ")"
+	}
+	return fmt.Errorf("%s: %w", what, err)
+}
+
+// String implements pflag.Value.
+func (s *Setting) String() string { return s.Default }
+
+// Type implements pflag.Value.
+func (s *Setting) Type() string { return string(s.Kind) }
+
+// Set implements pflag.Value.
+func (s *Setting) Set(value string) error {
+	if s.Kind != List {
+		s.values = nil
+	}
+	s.values, s.given = append(s.values, value), true
+	return nil
+}
+
+// Set is the settings of one command.
+type Set []*Setting
+
+// Get returns the setting with a name, or nil.
+func (set Set) Get(name string) *Setting {
+	if i := slices.IndexFunc(set, func(s *Setting) bool { return slices.Contains(s.spellings(), name) }); i >= 0 {
+		return set[i]
+	}
+	return nil
+}
+
+// Bind makes each setting a flag.
+func (set Set) Bind(flags *pflag.FlagSet) {
+	for _, s := range set {
+		if flag := flags.VarPF(s, s.Name, "", s.Usage); s.Kind == Switch {
+			flag.NoOptDefVal, flag.DefValue = "true", "false"
+		}
+	}
+}
+
+// Load applies the flags, then the variables for what those leave open, and then
+// the file at path, if that is not empty.
+func (set Set) Load(getenv func(string) (string, bool), path string) error {
+	for _, s := range set {
+		if err := s.fromEnv(getenv); err != nil {
+			return err
+		}
+	}
+	if path != "" {
+		if err := set.fromFile(path, getenv); err != nil {
+			return err
+		}
+	}
+	for _, s := range set {
+		if err := s.apply(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Setting) fromEnv(getenv func(string) (string, bool)) error {
+	if s.given {
+		return nil
+	}
+	for _, name := range s.spellings() {
+		// Compose and Swarm set a variable to nothing when they mean to leave it out.
+		value, _ := getenv(variable(name))
+		if value = strings.TrimSpace(value); value == "" {
+			continue
+		}
+		if s.given && s.values[0] != value {
+			return s.Fault("", fmt.Errorf("%s is set too, to something else; keep one", variable(name)))
+		}
+		s.values, s.origin, s.given = []string{value}, variable(name), true
+	}
+	return nil
+}
+
+func (s *Setting) apply() error {
+	for _, value := range s.values {
+		items := []string{strings.TrimSpace(value)}
+		switch s.Kind {
+		case List:
+			items = SplitList(value)
+		case Path:
+			if items[0] = expandHome(items[0]); items[0] == "" {
+				return s.Fault("", errors.New("the path is empty; give one, or leave the setting out"))
+			}
+		default:
+		}
+		for _, item := range items {
+			if err := s.Apply(item); err != nil {
+				return s.Fault(item, err)
+			}
+		}
+	}
+	return nil
+}
+
+// Misspelt returns a note for each variable that looks like a setting's and is not.
+func (set Set) Misspelt(environ []string) (notes []string) {
+	for _, entry := range environ {
+		name, _, _ := strings.Cut(entry, "=")
+		if rest, ours := strings.CutPrefix(name, "MUSTER_"); ours && set.Get(normalize(rest)) == nil {
+			if near, distance := Nearest(normalize(rest), set.names()); distance <= 2 {
+				notes = append(notes, fmt.Sprintf("%s is not a setting, and is ignored; did you mean %s?", name, variable(near)))
+			}
+		}
+	}
+	return notes
+}
+
+func (set Set) names() (names []string) {
+	for _, s := range set {
+		names = append(names, s.spellings()...)
+	}
+	return names
+}
+
+func normalize(key string) string {
+	return strings.NewReplacer("_", "-", " ", "-").Replace(strings.ToLower(strings.TrimSpace(key)))
+}
+
+// Nearest returns the name that takes the fewest edits to reach from word.
+func Nearest(word string, names []string) (best string, distance int) {
+	word = word[:min(len(word), 64)]
+	for _, name := range names {
+		row := make([]int, len(name)+1)
+		for j := range row {
+			row[j] = j
+		}
+		for i := range len(word) {
+			diagonal := row[0]
+			row[0] = i + 1
+			for j := range len(name) {
+				if word[i] != name[j] {
+					diagonal++
+				}
+				diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+			}
+		}
+		// "secret" is nearer to "secret-file" than to "seed", whatever the edits say.
+		d := row[len(name)]
+		if strings.HasPrefix(name, word+"-") {
+			d = min(d, 2)
+		}
+		if best == "" || d < distance {
+			best, distance = name, d
+		}
+	}
+	return best, distance
+}
