@@ -98,7 +98,7 @@ func (a *Actor) run() {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	var events []Event
-	var summary Summary
+	summary := Summary{Connected: -1} // so that the first is news
 	for {
 		events = events[:0]
 		select {

@@ -33,8 +33,8 @@ const (
 	minSegment     = 4 << 10
 	maxSegment     = 16 << 20
 	maxSegmentFile = maxSegment + 2*wire.MaxFrame
-	maxEntries     = 1 << 15 // in a segment, to bound the memory of a warm one
-	maxWarm        = 4       // beside the one being written
+	maxEntries     = 1 << 15        // in a segment, to bound the memory of a warm one
+	maxWarm        = 6 * maxEntries // entries in memory, beside those being written
 )
 
 // Retention bounds what a log keeps.
@@ -174,9 +174,10 @@ func (l *Log) roll() error {
 		_ = l.index.Close()
 	}
 	if old.first == old.end {
-		old.cool()
+		old.close()
 		l.segments = l.segments[:len(l.segments)-1]
 	}
+	s.byStream = map[stream.ID][]int32{}
 	l.index, l.segments = index, append(l.segments, s)
 	l.limitWarm()
 	return nil
@@ -189,7 +190,7 @@ func (l *Log) newSegment(first uint64) *segment {
 // use makes a segment warm.
 func (l *Log) use(s *segment) error {
 	l.clock++
-	if s.read = l.clock; s.file != nil {
+	if s.read = l.clock; s.isWarm() {
 		return nil
 	}
 	_, err := s.warm(false)
@@ -198,16 +199,17 @@ func (l *Log) use(s *segment) error {
 }
 
 func (l *Log) limitWarm() {
-	var coldest *segment
-	warm := 0
-	for _, s := range l.segments[:len(l.segments)-1] {
-		if s.file != nil {
-			if warm++; coldest == nil || s.read < coldest.read {
+	for {
+		var coldest *segment
+		entries := 0
+		for _, s := range l.segments[:len(l.segments)-1] {
+			if entries += len(s.entries); s.isWarm() && (coldest == nil || s.read < coldest.read) {
 				coldest = s
 			}
 		}
-	}
-	if warm > maxWarm {
+		if entries <= maxWarm {
+			return
+		}
 		coldest.cool()
 	}
 }
@@ -283,6 +285,17 @@ func (l *Log) At(offset uint64) (Record, error) {
 		}
 	}
 	return Record{Span: unknown(offset, next)}, nil
+}
+
+// Following returns up to n batches that come straight after a record, which At
+// has just returned.
+func (l *Log) Following(r Record, n int) (records []Record) {
+	s := l.segments[sort.Search(len(l.segments), func(i int) bool { return l.segments[i].end > r.Offset })]
+	for e := s.at(r.End()); len(records) < n && e != nil && e.Kind == Batch && e.Offset == r.End(); e = s.at(r.End()) {
+		r = s.record(e)
+		records = append(records, r)
+	}
+	return records
 }
 
 func unknown(from, to uint64) Span {

@@ -231,7 +231,7 @@ func (l *Log) Remove() error {
 
 func (l *Log) closeFiles() {
 	for _, s := range l.segments {
-		s.cool()
+		s.close()
 	}
 	if l.index != nil {
 		_ = l.index.Close()

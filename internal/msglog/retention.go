@@ -64,11 +64,11 @@ func (l *Log) Trim(now time.Time) func() error {
 // Trimmed says that the work that Trim returned is done.
 func (l *Log) Trimmed() { l.doomed = nil }
 
-// Cool frees the memory of the segments that nobody has read since the last call.
+// Cool frees the memory and the files of the segments that nobody has read since the last call.
 func (l *Log) Cool() {
 	for _, s := range l.segments[:len(l.segments)-1] {
 		if s.read <= l.cooled {
-			s.cool()
+			s.close()
 		}
 	}
 	l.cooled = l.clock
@@ -76,7 +76,7 @@ func (l *Log) Cool() {
 
 func (l *Log) dropOldest() {
 	s := l.segments[0]
-	if s.file != nil {
+	if s.isWarm() {
 		for i := range s.entries {
 			l.remember(s.entries[i].Span)
 		}
@@ -88,7 +88,7 @@ func (l *Log) dropOldest() {
 	for id, r := range s.streams {
 		l.Ledger.Drop(id, r.Last)
 	}
-	s.cool()
+	s.close()
 	l.bytes -= s.size + s.indexSize
 	l.segments, l.doomed = slices.Delete(l.segments, 0, 1), append(l.doomed, s.indexPath())
 }

@@ -24,8 +24,9 @@ type segment struct {
 	streams    map[stream.ID]stream.Range
 	born, used time.Time // of the first and the last append
 
+	file *os.File // open while the segment is being read or written
+
 	// Set only while the segment is warm.
-	file     *os.File
 	entries  []entry
 	byStream map[stream.ID][]int32
 	read     uint64 // the log's clock when it was last looked into
@@ -39,9 +40,6 @@ func (s *segment) logPath() string   { return s.path + ".log" }
 func (s *segment) indexPath() string { return s.path + ".idx" }
 
 func (s *segment) add(e entry) {
-	if s.byStream == nil {
-		s.byStream = map[stream.ID][]int32{}
-	}
 	s.byStream[e.Stream] = append(s.byStream[e.Stream], int32(len(s.entries)))
 	s.entries = append(s.entries, e)
 	s.note(&e)
@@ -152,20 +150,26 @@ func readFrom(path string, offset int64, buf *[]byte) ([]byte, error) {
 // warm loads the entries and opens the file. If the file has gone, an empty one
 // takes its place, for repairs to fill.
 func (s *segment) warm(newest bool) (indexed bool, err error) {
-	if indexed, err = s.scan(newest, new([]byte), s.add); err == nil {
+	s.byStream = map[stream.ID][]int32{}
+	if indexed, err = s.scan(newest, new([]byte), s.add); err == nil && s.file == nil {
 		s.file, err = os.OpenFile(s.logPath(), os.O_RDWR|os.O_CREATE, 0o600)
 	}
 	if err != nil {
-		s.cool()
+		s.close()
 	}
 	return indexed, err
 }
 
-func (s *segment) cool() {
-	if s.file != nil {
+func (s *segment) isWarm() bool { return s.byStream != nil }
+
+// cool frees the entries. The file stays open, for records that are still to be read.
+func (s *segment) cool() { s.entries, s.byStream = nil, nil }
+
+func (s *segment) close() {
+	if s.cool(); s.file != nil {
 		_ = s.file.Close()
+		s.file = nil
 	}
-	s.file, s.entries, s.byStream = nil, nil, nil
 }
 
 // at returns the first entry that ends after offset, or nil.

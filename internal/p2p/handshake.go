@@ -102,7 +102,7 @@ func (l *Link) answer() link.Outcome {
 	}
 	l.nonce = theirs.GetNonce()
 	verdict := admission.judge(&theirs, roleDialer, l.id, h.id)
-	if verdict == accepted && vetErr != nil {
+	if verdict == accepted && vetErr != nil && !h.leaving.Load() {
 		verdict = wire.Verdict_VERDICT_UNEXPECTED_ID
 	}
 	if verdict = h.reserve(l, verdict); verdict != accepted {

@@ -27,6 +27,8 @@ type Message struct {
 	Cursor Cursor
 }
 
+const readAhead = 128
+
 // Reader reads a topic's log in order. It is not safe for concurrent use.
 type Reader struct {
 	topic  *Topic
@@ -38,6 +40,9 @@ type Reader struct {
 	// began. What catch-up brings of that is not new.
 	before map[stream.ID]uint64
 
+	// ahead holds the next few records, so that many readers far apart do not
+	// each load a segment's index for every batch.
+	ahead  []msglog.Record
 	record msglog.Record
 	batch  batch.Batch
 	left   int // messages in batch
@@ -168,7 +173,7 @@ func (r *Reader) load(ctx context.Context) (msglog.Span, error) {
 			}
 			return record.Span, nil
 		}
-		if errors.Is(err, msglog.ErrDamaged) {
+		if r.ahead = nil; errors.Is(err, msglog.ErrDamaged) {
 			t.mu.Lock()
 			t.damaged(record)
 			t.mu.Unlock()
@@ -178,6 +183,10 @@ func (r *Reader) load(ctx context.Context) (msglog.Span, error) {
 
 // locate waits until there is a record to read, or a gap to report.
 func (r *Reader) locate(ctx context.Context) (record msglog.Record, gap bool, err error) {
+	if len(r.ahead) > 0 && ctx.Err() == nil {
+		record, r.ahead = r.ahead[0], r.ahead[1:]
+		return record, false, nil
+	}
 	t := r.topic
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -201,6 +210,7 @@ func (r *Reader) locate(ctx context.Context) (record msglog.Record, gap bool, er
 				return record, true, nil
 			}
 			if !t.machine.Repairing(record.Stream, record.First) {
+				r.ahead = t.log.Following(record, readAhead)
 				return record, false, nil
 			}
 		}
