@@ -96,7 +96,7 @@ func (m *Machine) viewTarget(t seed.Target) AddrView {
 	case occupant != nil && t.ID != "" && t.ID != occupant.id:
 		reason := fmt.Sprintf("the seed names %s, but %s answered", t.ID, occupant.id)
 		v.State, v.Outcome = AddrRejected, link.Outcome{Peer: occupant.id, Cause: link.UnexpectedID, Reason: reason}
-	case occupant != nil && (ep.failures == 0 || ep.backoff.last.Before(occupant.since) && !ep.dialing || !sought):
+	case occupant != nil && (ep.failures == 0 || !ep.backoff.last.After(occupant.since) && !ep.dialing || !sought):
 		v.State, v.Outcome = AddrConnected, link.Outcome{Peer: occupant.id}
 	case ep.outcome.Cause.Rejected():
 		v.State = AddrRejected

@@ -1,5 +1,5 @@
 // Package nodeproc runs `muster run` as a child process, for the demo and the
-// tests. Of Muster's packages it imports only client.
+// tests. Of Muster's packages it imports child and client.
 package nodeproc
 
 import (
@@ -10,13 +10,12 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
 
+	"github.com/muster/muster/internal/child"
 	"github.com/muster/muster/internal/client"
 )
 
@@ -53,15 +52,10 @@ func (n *Node) Log() string {
 	return string(n.log)
 }
 
-// CleanEnv returns the environment without Muster's own settings.
-func CleanEnv() []string {
-	return slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "MUSTER_") })
-}
-
 // Launch starts the process, and does not wait for it.
 func (n *Node) Launch() error {
 	cmd := exec.Command(n.Command[0], n.Command[1:]...)
-	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = append(CleanEnv(), n.Env...), n, n, DieWithParent()
+	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = append(child.Environ(), n.Env...), n, n, child.DieWithParent()
 	if err := cmd.Start(); err != nil {
 		return err
 	}

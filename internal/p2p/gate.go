@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"sync"
 	"time"
 
@@ -99,17 +100,14 @@ func (g *gateListener) run() {
 		if err != nil {
 			return
 		}
-		select {
-		case h.greeting <- struct{}{}:
-		default:
-			h.refuse(conn, "too many connections are waiting to be admitted")
-			_ = conn.CloseWithError(network.ConnResourceLimitExceeded)
-			continue
+		l := h.newLink(conn, conn.RemotePeer(), false)
+		if oldest := h.lobby.enter(l); oldest != nil {
+			h.refuse(oldest, "too many connections are waiting to be admitted")
+			oldest.close()
 		}
 		h.wg.Go(func() {
-			l := h.newLink(conn, conn.RemotePeer(), false)
 			outcome := l.answer()
-			<-h.greeting
+			h.lobby.leave(l)
 			if l.accepted {
 				h.handOver(l)
 			} else if outcome.Cause.Rejected() {
@@ -135,6 +133,29 @@ func (h *Host) handOver(l *Link) {
 	case h.admitted <- l:
 	case <-l.ctx.Done():
 	}
+}
+
+// lobby holds the inbound connections whose handshake is under way. When it is
+// full the oldest goes, so strangers who stay silent cannot keep a member out.
+type lobby struct {
+	mu    sync.Mutex
+	links []*Link
+}
+
+func (b *lobby) enter(l *Link) (evicted *Link) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.links = append(b.links, l); len(b.links) > maxGreeting {
+		evicted = b.links[0]
+		b.links = slices.Delete(b.links, 0, 1)
+	}
+	return evicted
+}
+
+func (b *lobby) leave(l *Link) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.links = slices.DeleteFunc(b.links, func(other *Link) bool { return other == l })
 }
 
 // refusalLog keeps strangers, who retry for ever, from filling the log.

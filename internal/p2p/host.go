@@ -92,8 +92,8 @@ type Host struct {
 	cancel context.CancelFunc
 	wg     sync.WaitGroup
 
-	admitted chan *Link    // on their way to the swarm
-	greeting chan struct{} // one for each inbound handshake under way
+	admitted chan *Link // on their way to the swarm
+	lobby    lobby
 	own      atomic.Pointer[ownAddrs]
 	leaving  atomic.Bool
 	refused  refusalLog
@@ -117,7 +117,6 @@ func New(cfg Config) (*Host, error) {
 	h := &Host{
 		cfg: cfg, id: id, nonce: rand.Uint64() | 1, born: time.Now(), log: cfg.Logger,
 		admitted: make(chan *Link),
-		greeting: make(chan struct{}, maxGreeting),
 		peers:    map[peer.ID]*remote{},
 		changed:  make(chan struct{}),
 		clones:   map[peer.ID]Clone{},

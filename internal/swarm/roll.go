@@ -53,6 +53,7 @@ func (r *rollout) run(ctx context.Context, changes []change) error {
 
 func (r *rollout) rollBack(ctx context.Context, changes []change, cause error) error {
 	r.say("%s", strings.SplitN(cause.Error(), "\n", 2)[0])
+	r.timeout = max(r.timeout, time.Minute) // haste is for bad images, and this one worked
 	for _, c := range slices.Backward(changes) {
 		r.say("%s: rolling back", c.service.Spec.Name)
 		if err := r.step(ctx, c.service, c.undo); err != nil {

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/muster/muster/internal/nodeproc"
+	"github.com/muster/muster/internal/child"
 )
 
 // Root returns the folder that holds go.mod.
@@ -81,7 +81,7 @@ type Process struct {
 func (c Command) Start(t testing.TB) *Process {
 	t.Helper()
 	p := &Process{Cmd: exec.Command(c.Args[0], c.Args[1:]...), done: make(chan struct{})}
-	p.Env, p.Dir, p.SysProcAttr = append(nodeproc.CleanEnv(), c.Env...), c.Dir, nodeproc.DieWithParent()
+	p.Env, p.Dir, p.SysProcAttr = append(child.Environ(), c.Env...), c.Dir, child.DieWithParent()
 	p.Stdin, p.Stdout, p.Stderr, p.WaitDelay = strings.NewReader(c.Input), &p.Out, &p.Err, time.Second
 	Check(t, p.Cmd.Start())
 	go func() {

@@ -110,14 +110,14 @@ func Lacks(t testing.TB, text string, parts ...string) {
 	}
 }
 
-// Key returns the same key for the same name.
-func Key(name string) crypto.PrivKey {
+// KeyOf returns the same key for the same name.
+func KeyOf(name string) crypto.PrivKey {
 	seed := sha256.Sum256([]byte(name))
 	return Must(crypto.UnmarshalEd25519PrivateKey(ed25519.NewKeyFromSeed(seed[:])))
 }
 
-// ID returns the ID of Key(name).
-func ID(name string) peer.ID { return Must(peer.IDFromPrivateKey(Key(name))) }
+// ID returns the ID of KeyOf(name).
+func ID(name string) peer.ID { return Must(peer.IDFromPrivateKey(KeyOf(name))) }
 
 // Buffer collects output from any goroutine.
 type Buffer struct {

@@ -183,3 +183,8 @@ func (e *engine) bridgeAddress(ctx context.Context, service string) (string, err
 	}
 	return endpoint.IPv4Address.Addr().String(), nil
 }
+
+// remove removes a stack. Its network can go only once its tasks have.
+func (c cluster) remove(t *testing.T, stack string) {
+	Eventually(t, func() error { _, err := c.docker("stack", "rm", stack).Try(t); return err })
+}

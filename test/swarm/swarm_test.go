@@ -96,7 +96,7 @@ func (c cluster) testUpgrade(t *testing.T) {
 	start := time.Now()
 	deploy.Run(t)
 	t.Logf("deployed five nodes in %s", time.Since(start).Round(time.Second))
-	defer c.docker("stack", "rm", "app").Run(t)
+	defer c.remove(t, "app")
 	first := c.status(t, "app")
 	for _, n := range first {
 		Equal(t, n.Ready && n.Connected == 4, true)
@@ -221,7 +221,7 @@ func (c cluster) testStackFile(t *testing.T) {
 	}
 	deploy := c.stackDeploy(filepath.Join(Root(), "deploy/stack.yml"), "plain", "NODE2_AT=node.hostname==host2", "NODE3_AT=node.hostname==host3")
 	deploy.Run(t)
-	defer c.docker("stack", "rm", "plain").Run(t)
+	defer c.remove(t, "plain")
 	nodes := c.awaitWhole(t, "plain", 3)
 	c.exec(t, nodes[2], "pub", "events", "for the application").Run(t)
 	c.docker("service", "logs", "--follow", "plain_reader").Start(t).Out.Await(t, "for the application")
@@ -258,7 +258,7 @@ func (c cluster) testGlobal(t *testing.T) {
 		c.docker("node", "update", "--label-add", "muster=true", e.name).Run(t)
 	}
 	c.stackDeploy(filepath.Join(Root(), "deploy/stack-global.yml"), "global").Run(t)
-	defer c.docker("stack", "rm", "global").Run(t)
+	defer c.remove(t, "global")
 	ids := func() (all map[string]string) {
 		all = map[string]string{}
 		for _, n := range c.awaitWhole(t, "global", 3) {
@@ -290,7 +290,7 @@ func (c cluster) testOwnImage(t *testing.T) {
 		c.docker("secret", "create", name, "-").Fed(Cmd(Binary("muster"), "secret").Run(t)).Run(t)
 	}
 	c.stackDeploy(File(t, c.muster("deploy", "own", "--image", tag, "--nodes", "2", "--print").Run(t)), "own").Run(t)
-	defer c.docker("stack", "rm", "own").Run(t)
+	defer c.remove(t, "own")
 	before := c.awaitWhole(t, "own", 2)
 	next := build(2)
 	c.muster("upgrade", "own", "--image", tag).Run(t)

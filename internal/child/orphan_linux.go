@@ -1,4 +1,4 @@
-package nodeproc
+package child
 
 import "syscall"
 

@@ -1,6 +1,6 @@
 //go:build !linux
 
-package nodeproc
+package child
 
 import "syscall"
 

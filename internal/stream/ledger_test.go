@@ -1,0 +1,79 @@
+package stream
+
+import (
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/muster/muster/internal/testkit"
+)
+
+func TestHolesMatchASet(t *testing.T) {
+	for seed := range uint64(200) {
+		r, head, missing := rand.New(rand.NewPCG(seed, 0)), Head{Last: 60}, map[uint64]bool{}
+		for range 30 {
+			first := 1 + r.Uint64N(55)
+			span, punch := Range{first, first + r.Uint64N(6)}, r.IntN(2) == 0
+			if punch {
+				head.punch(span)
+			} else {
+				head.fill(span)
+			}
+			for n := span.First; n <= span.Last; n++ {
+				missing[n] = punch
+			}
+			for n := uint64(1); n <= 61; n++ {
+				testkit.Equal(t, head.Holds(n), n <= 60 && !missing[n])
+			}
+		}
+	}
+}
+
+func TestEpochsRiseWhateverTheClockDoes(t *testing.T) {
+	r, epoch := rand.New(rand.NewPCG(1, 0)), uint64(0)
+	for range 1000 {
+		next := NewEpoch(time.Unix(r.Int64N(4e9)-1e9, 0), epoch, r.Uint32())
+		testkit.Equal(t, next > epoch, true)
+		epoch = next
+	}
+}
+
+func nobody(peer.ID) bool { return false }
+
+func TestOldEpochsCollapseIntoAFloor(t *testing.T) {
+	var l Ledger
+	for epoch := uint64(10); epoch < 1000; epoch++ {
+		l.Take(at("a", epoch), Range{1, 5}, true, nil)
+		l.Drop(at("a", epoch), 5)
+		l.Age(time.Second, ID{}, nobody)
+	}
+	heads, _, _ := l.Since(Mark{})
+	testkit.Equal(t, len(heads), MaxEpochs)
+	testkit.Equal(t, l.Closed(at("a", 500), false), true)
+	testkit.Equal(t, l.Closed(at("a", 1000), false), false)
+
+	// A wiped node whose clock is behind says that its low epoch is new, and is believed.
+	testkit.Equal(t, l.Closed(at("a", 5), true), false)
+	l.Take(at("a", 5), Range{1, 1}, true, nil)
+	testkit.Equal(t, l.Get(at("a", 5)).Fresh, true)
+}
+
+func at(publisher peer.ID, epoch uint64) ID { return ID{publisher, epoch} }
+
+func TestADepartedPublisherIsForgottenOnceNobodySpeaksOfIt(t *testing.T) {
+	var l Ledger
+	id := at("a", 1)
+	l.Take(id, Range{1, 5}, true, nil)
+	l.Age(2*RememberFor, ID{}, nobody)
+	testkit.Equal(t, l.Last(id), 5) // its messages are still retained
+	_, _, mark := l.Since(Mark{})
+
+	l.Drop(id, 5)
+	l.Age(2*RememberFor, ID{}, func(peer.ID) bool { return true })
+	heads, all, _ := l.Since(mark)
+	testkit.Equal(t, len(heads) == 0 && all && l.Last(id) == 5, true)
+	l.Age(RememberFor, ID{}, nobody)
+	testkit.Equal(t, l.Knows("a"), false)
+}

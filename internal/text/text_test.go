@@ -1,0 +1,31 @@
+package text
+
+import (
+	"strings"
+	"testing"
+	"unicode"
+	"unicode/utf8"
+
+	. "github.com/muster/muster/internal/testkit"
+)
+
+func TestDecode(t *testing.T) {
+	for _, raw := range []string{"a\né", "\xef\xbb\xbfa\r\né", "a\ré", "\xff\xfea\x00\n\x00\xe9\x00", "\xfe\xff\x00a\x00\n\x00\xe9", "a\x00\n\x00\xe9\x00"} {
+		Equal(t, Must(Decode([]byte(raw))), "a\né")
+	}
+	_, err := Decode([]byte("caf\xe9"))
+	Contains(t, err.Error(), "save it as UTF-8")
+}
+
+func TestPrintable(t *testing.T) {
+	Equal(t, Printable("é 日\x1b[2J\n\u009b\u202e"), `é 日\x1b[2J\n\u009b\u202e`)
+}
+
+func FuzzText(f *testing.F) {
+	f.Add([]byte("\xff\xfea\x00\x1b\x00"))
+	f.Fuzz(func(t *testing.T, raw []byte) {
+		s, _ := Decode(raw)
+		Equal(t, utf8.ValidString(s) && !strings.Contains(s, "\r"), true)
+		Equal(t, strings.ContainsFunc(Printable(string(raw)), unicode.IsControl), false)
+	})
+}
