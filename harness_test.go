@@ -41,7 +41,7 @@ type node struct {
 func plan(t *testing.T, name string, seeds ...string) *node {
 	n := &node{t: t, log: new(Buffer), now: time.Now}
 	n.cfg = muster.Config{
-		Name: name, Key: Key(name), DataDir: t.TempDir(), Listen: []string{freeAddress()}, Seeds: seeds,
+		Name: name, Key: KeyOf(name), DataDir: t.TempDir(), Listen: []string{freeAddress()}, Seeds: seeds,
 		Secrets: [][]byte{[]byte(secret)}, Logger: slog.New(slog.NewTextHandler(n.log, nil)),
 	}
 	t.Cleanup(func() {
@@ -250,7 +250,7 @@ func behindOneName(t *testing.T, dns *dnsserver.Server, size int) (nodes []*node
 
 // stockHost is a libp2p host that knows nothing of Muster.
 func stockHost(t *testing.T, name string, options ...libp2p.Option) host.Host {
-	h := Must(libp2p.New(append(options, libp2p.Identity(Key(name)), libp2p.DisableMetrics(),
+	h := Must(libp2p.New(append(options, libp2p.Identity(KeyOf(name)), libp2p.DisableMetrics(),
 		libp2p.Transport(libp2pquic.NewTransport), libp2p.Transport(tcp.NewTCPTransport),
 		libp2p.ListenAddrStrings("/ip4/127.0.0.1/udp/0/quic-v1", "/ip4/127.0.0.1/tcp/0"))...))
 	t.Cleanup(func() { _ = h.Close() })

@@ -85,7 +85,7 @@ func TestCatchUpFromAnyPeerOnceThePublisherIsGone(t *testing.T) {
 	t.Parallel()
 	rsa, _, err := crypto.GenerateRSAKeyPair(2048, rand.Reader)
 	Check(t, err)
-	for name, key := range map[string]crypto.PrivKey{"ed25519": Key("publisher"), "rsa": rsa} {
+	for name, key := range map[string]crypto.PrivKey{"ed25519": KeyOf("publisher"), "rsa": rsa} {
 		t.Run(name, func(t *testing.T) {
 			holder := plan(t, "holder").with(following("t")).start()
 			publisher := plan(t, "publisher", holder.address()).with(func(c *muster.Config) { c.Key = key })

@@ -220,6 +220,10 @@ func (fs *findings) peers(facts Facts) {
 		case p.Link.Via.Transport == addr.TCP && health.MTU > 0 && health.MTU < quicMTU:
 			about.Code, about.Fix = "small-mtu", fmt.Sprintf("raise the MTU to %d or more; until then the two nodes use TCP", quicMTU)
 			fs.add(about, "the link to %s has an MTU of %d, too small for QUIC", who, health.MTU)
+		case health.MTU > 0 && health.MTU < quicMTU:
+			// QUIC shrinks its packets if its own interface refuses them, and only then.
+			fs.add(Finding{Code: "small-mtu", About: about.About, Fix: fmt.Sprintf("raise the MTU to %d or more", quicMTU)},
+				"the link to %s has an MTU of %d; QUIC works only while both ends have it, and other peers will need TCP", who, health.MTU)
 		case p.Failure != nil && !p.Failure.Cause.Rejected() && health.Skew.Abs() < time.Hour:
 			about.Code, about.Fix = "udp-blocked", fmt.Sprintf("let UDP through on that port, and check that the path's MTU is %d or more; until then the two nodes use TCP", quicMTU)
 			fs.add(about, "%s answers over TCP, but not over QUIC at %s: UDP is blocked, or the MTU is too small", who, p.Failure.Addr)

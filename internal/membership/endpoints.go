@@ -11,13 +11,6 @@ import (
 	"github.com/muster/muster/internal/link"
 )
 
-const (
-	// maxDialing bounds the dials under way.
-	maxDialing = 128
-	// quicHeadStart is how long TCP waits for QUIC at the same host and port.
-	quicHeadStart = 250 * time.Millisecond
-)
-
 // endpoint is one dialable address. Backoff belongs here and not to a peer or a
 // seed, so an address costs one dial however many of those lead to it.
 type endpoint struct {
@@ -88,23 +81,22 @@ func (m *Machine) dial(a addr.Addr, notBefore time.Time, limit time.Duration) {
 		}
 		at = ep.backoff.last.Add(frontCap)
 	}
-	if quic := m.endpoints[a.Twin()]; a.Transport == addr.TCP && quic != nil && quic.dialing && quic.failures == 0 {
-		at = latest(at, quic.backoff.last.Add(quicHeadStart))
-	}
-	at = latest(at, notBefore)
+	at = latest(latest(at, notBefore), m.afterTwin(a))
 	if ep.needed.Before(m.now) || at.Before(ep.next) {
 		ep.needed, ep.next = m.now, at
 	}
-	if ep.dialing || !m.due(at) || m.dialing >= maxDialing {
-		return
+	if !ep.dialing && m.due(at) {
+		m.pacer.due = append(m.pacer.due, a)
 	}
+}
+
+func (m *Machine) start(a addr.Addr, ep *endpoint) {
 	// The listening port keeps one path through a NAT or a load balancer. That
 	// is what hole punching needs, but some retries must try another.
 	newPort := a.Transport == addr.QUIC && (ep.failures%3 == 2 || ep.failures == 0 && ep.attempts > 0 && m.fronts(a, ep))
 	ep.dialing, ep.recheck = true, false
 	ep.attempts++
 	ep.backoff.start(m.now, m.rand)
-	m.dialing++
 	m.emit(Dial{Addr: a, NewPort: newPort})
 }
 
@@ -124,7 +116,7 @@ func (e Dialed) apply(m *Machine) {
 	ep := m.endpoint(e.Addr)
 	if ep.dialing {
 		ep.dialing = false
-		m.dialing--
+		m.pacer.ended(ep, m.now, e.Peer != "")
 	}
 	// An answer from a second node while the first still runs.
 	for _, at := range [...]addr.Addr{e.Addr, e.Addr.Twin()} {

@@ -11,7 +11,7 @@ import (
 // improve tries a connected peer's better paths, and the addresses that its
 // operator advertised, which nobody else is in a position to check.
 func (m *Machine) improve(p *member) {
-	l, at := p.link, p.since.Add(quicHeadStart)
+	l, at := p.link, p.since.Add(m.pacer.headStart())
 	try := func(a addr.Addr) {
 		ep := m.endpoints[a]
 		settled := ep != nil && ep.outcome.Peer != "" && ep.ended.After(p.since) && (ep.outcome.Cause != link.None || l.Via.Cost() <= a.Cost())

@@ -48,7 +48,7 @@ type Machine struct {
 	mesh      mesh
 
 	started, swept time.Time
-	dialing        int
+	pacer          pacer
 
 	// Of the Step under way.
 	now     time.Time
@@ -102,6 +102,7 @@ func New(cfg Config, book *addrbook.Book, now time.Time, random *rand.Rand) *Mac
 // events, it only lets time pass.
 func (m *Machine) Step(now time.Time, events ...Event) []Action {
 	m.now, m.actions = now, nil
+	m.pacer.woke(now, now.Sub(m.wake))
 	for _, e := range events {
 		e.apply(m)
 	}

@@ -50,6 +50,7 @@ func (m *Machine) plan() {
 			m.emit(HangUp{ID: p.id})
 		}
 	}
+	m.startDials()
 }
 
 func (m *Machine) planSeed(n *name, missing bool) {
@@ -60,7 +61,7 @@ func (m *Machine) planSeed(n *name, missing bool) {
 	}
 	// Each node starts at a place of its own in a long answer.
 	first := 0
-	if len(n.targets) > 2*FullMesh {
+	if len(n.targets) > window {
 		first = 2 * int(affinity(m.cfg.Self, "")%uint64(len(n.targets)/2))
 	}
 	for i := range n.targets {
@@ -76,7 +77,7 @@ func (m *Machine) planSeed(n *name, missing bool) {
 				m.dial(t.Addr, m.frontPause(ep), frontCap)
 			}
 		case elsewhere[t.Addr]:
-		case len(n.targets) > 2*FullMesh && len(m.linked)+m.dialing >= FullMesh && (ep == nil || ep.attempts == 0):
+		case len(n.targets) > 2*FullMesh && len(m.linked)+len(m.pacer.dialing) >= FullMesh && (ep == nil || ep.attempts == 0):
 			// The peers to come will tell of the rest.
 		default:
 			urgent = urgent || !m.isLocal(t.Addr) && (ep == nil || ep.outcome.Cause != link.Self)
@@ -142,7 +143,7 @@ func (m *Machine) seek(p *member) {
 				at = at.Add(stagger)
 			}
 			if transport == addr.TCP && entry.Records[0].Addr != r.Addr && hasRecord(entry, r.Addr.Twin()) {
-				at = at.Add(quicHeadStart)
+				at = at.Add(m.pacer.headStart())
 			}
 			for _, a := range m.expand(r.Addr, at, limit) {
 				if m.occupant(a) == nil {

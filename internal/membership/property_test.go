@@ -111,3 +111,22 @@ func TestAnyEventsKeepTheInvariants(t *testing.T) {
 		}
 	}
 }
+
+func TestDialsGoOutInTurnAndDeadAddressesStarveNone(t *testing.T) {
+	s := newScenario(1)
+	for i := range 100 {
+		s.run(fmt.Sprintf("seed /ip4/10.0.1.%d/udp/4001/quic-v1", i))
+	}
+	s.run("start 10.0.0.1")
+	Equal(t, len(s.dials), window)
+	s.advance(time.Second)
+	Equal(t, len(s.dials), 100)
+
+	// A late timer means that the CPU is short, and more dials would make it worse.
+	s.dials = map[addr.Addr][]time.Time{}
+	s.run("start 10.0.0.1")
+	s.at = s.Wake().Add(minPatience)
+	s.step()
+	s.advance(time.Second)
+	Equal(t, len(s.dials), window)
+}

@@ -24,8 +24,9 @@ import (
 const (
 	beatEvery = time.Second
 	deadAfter = 3 * time.Second
-	// A wave of joins becomes one frame for each peer, and not one for each join.
-	gossipPause = 25 * time.Millisecond
+	// gossipPause, for each neighbour, is how long news of neighbours waits behind
+	// the last. A wave of joins becomes a few frames, and not one for each join.
+	gossipPause = 10 * time.Millisecond
 )
 
 // outbox is what a link's writer still has to say. It holds the latest state
@@ -114,7 +115,7 @@ func (l *Link) writeControl() {
 				return
 			}
 			if len(frame.GetLinked())+len(frame.GetUnlinked()) > 0 {
-				l.sleep(gossipPause)
+				l.sleep(min(time.Duration(len(told))*gossipPause, beatEvery/2))
 			}
 		}
 	}
@@ -201,6 +202,7 @@ func (l *Link) apply(frame *wire.Control) bool {
 	}
 	if beat := frame.GetBeat(); beat != nil {
 		l.applyBeat(beat)
+		l.followMigration()
 	}
 	for _, reach := range frame.GetReach() {
 		if a, err := addr.Parse(reach.GetAddress()); err == nil && slices.Contains(h.own.Load().advertised, a) {

@@ -190,6 +190,9 @@ func (l *Link) verdictOutcome(verdict wire.Verdict, ours bool) link.Outcome {
 	case wire.Verdict_VERDICT_UNEXPECTED_ID:
 		return l.outcome(link.NotAllowed, pick("no trusted seed vouches for it", "it enters only through its trusted seeds"))
 	case wire.Verdict_VERDICT_LEAVING:
+		if ours && !h.leaving.Load() {
+			return l.broken(context.DeadlineExceeded)
+		}
 		return l.outcome(link.Unreachable, pick("this node is stopping", "it is stopping"))
 	}
 	return l.outcome(link.NotAllowed, "it refused, for a reason that this version does not know")

@@ -3,6 +3,7 @@ package p2p
 import (
 	"context"
 	"crypto/sha256"
+	"math/rand/v2"
 	"time"
 
 	"github.com/ipfs/go-cid"
@@ -23,15 +24,32 @@ const (
 // newKademlia needs no bootstrap list: the table takes in each peer as it
 // connects, and it is membership's job to connect.
 func (h *Host) newKademlia() (err error) {
-	h.kad, err = dht.New(h.libp2p, append([]dht.Option{
-		dht.Mode(dht.ModeServer),
-		dht.ProtocolPrefix("/muster"),
-		dht.AddressFilter(h.shareable),
-	}, h.cfg.Kademlia...)...)
-	if err == nil {
-		h.onClose(h.kad.Close)
+	options := []dht.Option{dht.Mode(dht.ModeServer), dht.ProtocolPrefix("/muster"), dht.AddressFilter(h.shareable)}
+	// Plain peers tell of no others, so among them only a refresh finds more.
+	ownRefresh := !h.cfg.Admission.Plain
+	if ownRefresh {
+		options = append(options, dht.DisableAutoRefresh())
 	}
-	return err
+	if h.kad, err = dht.New(h.libp2p, append(options, h.cfg.Kademlia...)...); err != nil {
+		return err
+	}
+	if h.onClose(h.kad.Close); ownRefresh {
+		h.wg.Go(h.refreshRoutes)
+	}
+	return nil
+}
+
+// refreshRoutes replaces Kademlia's own refresh, which runs for each of the first
+// ten peers. When a cluster starts, those queries and their dials swamp the joins.
+func (h *Host) refreshRoutes() {
+	for every := time.Minute; ; every = 10 * time.Minute {
+		select {
+		case <-time.After(every/2 + rand.N(every)):
+			h.kad.RefreshRoutingTable()
+		case <-h.ctx.Done():
+			return
+		}
+	}
 }
 
 // Routing returns Kademlia.

@@ -2,6 +2,7 @@ package p2p
 
 import (
 	"context"
+	"net"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/protocol"
 	"github.com/libp2p/go-libp2p/core/transport"
 	"github.com/multiformats/go-multistream"
+	"github.com/quic-go/quic-go"
 
 	"github.com/muster/muster/internal/addr"
 	"github.com/muster/muster/internal/link"
@@ -200,13 +202,29 @@ func (l *Link) setProfile(p *wire.Profile) {
 	l.peerMTU = int(p.GetMtu())
 }
 
+// followMigration notices that a QUIC connection has outlived its peer's address,
+// which libp2p does not. It needs host.mu.
+func (l *Link) followMigration() {
+	var conn *quic.Conn
+	if l.via.Transport != addr.QUIC || !l.CapableConn.As(&conn) {
+		return
+	}
+	if remote, ok := conn.RemoteAddr().(*net.UDPAddr); ok {
+		via := l.via.At(remote.AddrPort().Addr().Unmap())
+		if via.Port = remote.AddrPort().Port(); via != l.info.Via && via.IP.Zone() == "" {
+			l.info.Via = via
+			l.host.elect(l.id, l)
+		}
+	}
+}
+
 // member is the peer as others are told of it. It needs host.mu.
 func (l *Link) member() link.Member {
-	m := l.info.Member
+	m, via := l.info.Member, l.info.Via
 	// A NAT or a port mapping that kept the port may let others in too.
-	samePort := func(a addr.Addr) bool { return a.Port == l.via.Port && a.Transport == l.via.Transport }
-	if !slices.Contains(m.Addrs, l.via) && (l.outbound || slices.ContainsFunc(m.Addrs, samePort)) {
-		m.Addrs = append([]addr.Addr{l.via}, m.Addrs...)
+	samePort := func(a addr.Addr) bool { return a.Port == via.Port && a.Transport == via.Transport }
+	if !slices.Contains(m.Addrs, via) && (l.outbound || slices.ContainsFunc(m.Addrs, samePort)) {
+		m.Addrs = append([]addr.Addr{via}, m.Addrs...)
 	}
 	return m
 }

@@ -1,0 +1,131 @@
+//go:build lab && linux
+
+package lab
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/muster/muster/internal/client"
+	. "github.com/muster/muster/internal/testkit"
+)
+
+func TestARollingRestartOntoNewAddresses(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, 5).start()
+	_, check := flow(t, s.nodes...)
+	for _, n := range s.nodes {
+		Check(t, n.Stop())
+		s.readdress(n)
+		time.Sleep(1500 * time.Millisecond)
+		n.start()
+		whole(t, s.nodes...)
+	}
+	check()
+}
+
+func TestASplitThatOutlastsEveryTimeoutHealsWithoutDNS(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, 5).start()
+	_, check := flow(t, s.nodes...)
+	Check(t, s.dns.Set("peers.test"))
+	split(s.nodes[:2], s.nodes[2:])
+	whole(t, s.nodes[:2]...)
+	whole(t, s.nodes[2:]...)
+	time.Sleep(time.Minute) // past QUIC's idle timeout, the grace time and the cap of the backoff
+	heal(s.nodes...)
+	whole(t, s.nodes...)
+	check()
+}
+
+func TestADrainWithTheNetworkCut(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, 2).start()
+	a, b := s.nodes[0], s.nodes[1]
+	split(s.nodes[:1], s.nodes[1:])
+	a.muster("pub", "t", "accepted").Run(t)
+	stopped, start := make(chan error), time.Now()
+	go func() { stopped <- a.Stop() }() // it fails after Docker's 10 s
+	Eventually(t, func() error {
+		_, err := a.API.Get(t.Context(), "/readyz")
+		return Expect(strings.Contains(fmt.Sprint(err), "draining"), "%v", err)
+	})
+	_, err := a.API.Publish(t.Context(), client.Publication{Topic: "t", Body: []byte("refused")})
+	Contains(t, fmt.Sprint(err), "stopping")
+	Check(t, <-stopped)
+	t.Logf("the drain took %s", time.Since(start).Round(time.Millisecond))
+
+	heal(a, b)
+	a.start().muster("pub", "t", "later").Run(t)
+	Equal(t, b.muster("sub", "t", "-n", "2").Run(t), "accepted\nlater")
+}
+
+func TestAFullDisk(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, 2)
+	a, b := s.nodes[0], s.nodes[1]
+	Cmd("mount", "-t", "tmpfs", "-o", "size=32m", "tmpfs", a.dir).Run(t)
+	t.Cleanup(func() { _ = exec.Command("umount", "--lazy", a.dir).Run() })
+	s.start()
+	a.muster("pub", "t", "before").Run(t)
+	filler := filepath.Join(a.dir, "filler")
+	Equal(t, os.WriteFile(filler, make([]byte, 32<<20), 0o600) != nil, true)
+
+	big := strings.Repeat("x", 64<<10)
+	a.muster("pub", "t", big).Fails(t, 1, "the disk is full")
+	b.muster("pub", "t", big).Run(t)
+	a.diagnoses("disk-nearly-full", "storage-failing")
+	// It even starts on a full disk.
+	a.Kill()
+	Equal(t, a.start().muster("sub", "t", "-n", "1").Run(t), "before")
+
+	Check(t, os.Remove(filler))
+	whole(t, a, b)
+	a.muster("pub", "t", "after").Run(t)
+	for _, n := range s.nodes {
+		Equal(t, n.muster("sub", "t", "-n", "3").Run(t), "before\n"+big+"\nafter")
+	}
+}
+
+func TestEveryLogLineIsJSONWithSmallUDPBuffers(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, 2, "--seed", "peers.test", "--log-format", "json", "--log-level", "debug", "--report-state")
+	for _, n := range s.nodes {
+		// Without this capability, quic-go cannot force the buffers up, and warns.
+		n.Command = append(append(n.Command[:2:2], "setpriv", "--bounding-set", "-net_admin"), n.Command[2:]...)
+	}
+	n := s.start().nodes[0]
+	Check(t, n.Stop())
+	if limit := strings.TrimSpace(string(Must(os.ReadFile("/proc/sys/net/core/rmem_max")))); len(limit) < 7 {
+		Contains(t, n.Log(), "buffer size")
+	}
+	for line := range strings.Lines(n.Log()) {
+		if !json.Valid([]byte(line)) {
+			t.Errorf("not JSON: %s", line)
+		}
+	}
+}
+
+func TestFortyProcessesFormFromOneName(t *testing.T) {
+	s := newSite(t, 40)
+	for _, n := range s.nodes {
+		Check(t, n.Launch())
+	}
+	start := time.Now()
+	whole(t, s.nodes...)
+	took, dials, lost := time.Since(start), uint64(0), 0
+	for _, n := range s.nodes {
+		for _, d := range n.status().Counters.Dials {
+			dials += d.Count
+		}
+		lost += strings.Count(n.Log(), "peer lost")
+	}
+	t.Logf("whole %s after the last was launched, with %d dials and %d links lost", took.Round(time.Millisecond), dials, lost/2)
+	s.nodes[0].muster("pub", "t", "to all", "--acks", "39").Run(t)
+}
