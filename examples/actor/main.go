@@ -45,7 +45,7 @@ func run() error {
 		Listen:    strings.Fields(os.Getenv("MUSTER_LISTEN")),
 		Advertise: strings.Fields(os.Getenv("MUSTER_ADVERTISE")),
 		Seeds:     strings.Fields(os.Getenv("MUSTER_SEEDS")),
-		Secrets:   bytes.Fields(secrets),
+		Secrets:   bytes.FieldsFunc(secrets, func(r rune) bool { return r == '\n' || r == '\r' }),
 		Topics:    []string{"ticks"}, // so that "ready" includes catching up on it
 		StateLog:  os.Stderr,         // what `muster swarm` reads
 	})

@@ -130,7 +130,6 @@ func (d *deployment) abandon(ctx context.Context, cause error) error {
 	ctx, cancel := context.WithTimeout(ctx, 3*stopGrace)
 	defer cancel()
 	for _, remove := range slices.Backward(d.made) {
-		// A network is in use until the last task on it has stopped.
 		for err := remove(ctx); err != nil && !errdefs.IsNotFound(err); err = remove(ctx) {
 			if pause(ctx) != nil {
 				return errors.Join(cause, fmt.Errorf("it could not all be removed again; `docker stack rm %s` does that (%w)", d.name, err))
@@ -151,10 +150,7 @@ func (d *deployment) lay(ctx context.Context, img image) (f foundation, err erro
 		if createErr != nil {
 			return f, createErr
 		}
-		d.note("network "+l.network(), func(ctx context.Context) error {
-			_, err := d.docker.NetworkRemove(ctx, created.ID, client.NetworkRemoveOptions{})
-			return err
-		})
+		d.note("network "+l.network(), func(ctx context.Context) error { return d.removeNetwork(ctx, created.ID) })
 		// Swarm gives it a subnet a moment later.
 		for tries := 0; tries < 40 && len(found.Network.IPAM.Config) == 0 && pause(ctx) == nil; tries++ {
 			found, err = d.docker.NetworkInspect(ctx, created.ID, client.NetworkInspectOptions{Scope: "swarm"})
@@ -188,4 +184,20 @@ func (d *deployment) secret(ctx context.Context, name string, labels map[string]
 		})
 	}
 	return created.ID, err
+}
+
+// removeNetwork fails while a task is left on the network. Swarm itself would
+// remove it then, and an engine would keep a copy under the same name.
+func (d *deployment) removeNetwork(ctx context.Context, id string) error {
+	tasks, err := d.docker.TaskList(ctx, client.TaskListOptions{})
+	if err != nil {
+		return err
+	}
+	for _, task := range tasks.Items {
+		if slices.ContainsFunc(task.NetworksAttachments, func(a swarm.NetworkAttachment) bool { return a.Network.ID == id }) {
+			return errors.New("the network is still in use")
+		}
+	}
+	_, err = d.docker.NetworkRemove(ctx, id, client.NetworkRemoveOptions{})
+	return err
 }

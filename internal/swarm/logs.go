@@ -196,8 +196,8 @@ func (s *Stack) printHistory(ctx context.Context, tasks map[string]labelled, tai
 	return until
 }
 
-// follower follows tasks one by one, where `docker service logs` follows only
-// the engines that the service was on when it began.
+// follower follows tasks one by one. `docker service logs` follows one service by
+// its ID, so it shows the tasks that are gone and misses a service made anew.
 type follower struct {
 	stack *Stack
 	wg    sync.WaitGroup

@@ -54,7 +54,7 @@ func (c cluster) testRefusals(t *testing.T) {
 	here.With("--env", "MUSTER_SECRET_FILE=/nothing").Fails(t, 1, "| muster: --secret-file", "removed again")
 	c.muster("upgrade", "x", "--image", base).Fails(t, 1, "no Muster node")
 	Contains(t, c.muster("deploy", "x", "--image", base, "--print").Run(t), "/dns4/x_node3/udp/4001/quic-v1", "node.id==")
-	Equal(t, c.objects(t), before)
+	Eventually(t, func() error { left := c.objects(t); return Expect(left == before, "%s", left) })
 
 	// A context is as good as DOCKER_HOST.
 	c.docker("context", "create", "test", "--docker", "host="+strings.TrimPrefix(c.env[0], "DOCKER_HOST=")).Run(t)
@@ -240,16 +240,19 @@ func (c cluster) testStackFile(t *testing.T) {
 	Equal(t, c.awaitWhole(t, "plain", 3)[1].Image, old)
 
 	t.Log("docker service logs shows the tasks that are gone")
-	Contains(t, c.docker("service", "logs", "plain_node2").Run(t), "node stopped", "unknown flag")
+	Contains(t, c.docker("service", "logs", "plain_node2").Start(t).Exits(t, 0), "node stopped", "unknown flag")
 	Lacks(t, c.muster("logs", "plain").Run(t), "node stopped", "unknown flag")
 
-	t.Log("docker service logs --follow, and a task that starts on another engine")
-	follow := c.docker("service", "logs", "--follow", "plain_node3").Start(t)
-	follow.Out.Await(t, "node started")
-	c.docker("service", "update", "--detach", "--image", old, "--constraint-rm", "node.hostname==host3", "--constraint-add", "node.hostname==host2", "plain_node3").Run(t)
-	Within(t, slow, func() error { n := c.status(t, "plain")[2]; return Expect(n.Host == "host2" && n.Ready, "%+v", n) })
-	time.Sleep(2 * time.Second)
-	t.Logf("FOLLOW %d\n%s", strings.Count(follow.Out.String(), "node started"), &follow.Out)
+	t.Log("docker service logs --follow misses a service that is removed and made again")
+	theirs, ours := c.docker("service", "logs", "--follow", "plain_node3").Start(t), c.muster("logs", "plain", "--follow").Start(t)
+	theirs.Err.Await(t, "node started")
+	ours.Out.Await(t, "node started")
+	c.docker("service", "rm", "plain_node3").Run(t)
+	c.release(t, "LABEL release=4b")
+	deploy.Run(t)
+	c.awaitWhole(t, "plain", 3)
+	Eventually(t, func() error { return Expect(strings.Count(ours.Out.String(), "node started") >= 4, "%s", &ours.Out) })
+	Equal(t, strings.Count(theirs.Err.String(), "node started"), 1)
 }
 
 func (c cluster) testGlobal(t *testing.T) {

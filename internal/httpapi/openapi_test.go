@@ -1,0 +1,119 @@
+package httpapi
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/getkin/kin-openapi/openapi3"
+	"github.com/getkin/kin-openapi/openapi3filter"
+	"github.com/getkin/kin-openapi/routers/legacy"
+
+	"github.com/muster/muster"
+	. "github.com/muster/muster/internal/testkit"
+)
+
+// strict returns the served document, changed so that it refuses any field that it does not name.
+func (a api) strict() *openapi3.T {
+	doc := Must(openapi3.NewLoader().LoadFromData([]byte(a.answers(200, "GET /openapi.json", ""))))
+	Check(a.t, doc.Validate(a.t.Context()))
+	var seal func(*openapi3.SchemaRef)
+	seal = func(s *openapi3.SchemaRef) {
+		if s == nil {
+			return
+		}
+		if seal(s.Value.Items); len(s.Value.Properties) > 0 {
+			s.Value.WithoutAdditionalProperties()
+		}
+		for _, property := range s.Value.Properties {
+			seal(property)
+		}
+	}
+	for _, s := range doc.Components.Schemas {
+		seal(s)
+	}
+	return doc
+}
+
+func TestTheDocumentHasJustTheRealRoutes(t *testing.T) {
+	a := serve(t)
+	var real, documented []string
+	for _, r := range a.routes() {
+		real = append(real, r.method+" "+strings.NewReplacer("{$}", "", "...", "").Replace(r.path))
+	}
+	for path, item := range a.strict().Paths.Map() {
+		for method := range maps.Keys(item.Operations()) {
+			documented = append(documented, method+" "+path)
+		}
+	}
+	slices.Sort(real)
+	slices.Sort(documented)
+	Equal(t, fmt.Sprint(documented), fmt.Sprint(real))
+}
+
+func TestRepliesMatchTheDocument(t *testing.T) {
+	a := serve(t)
+	doc := a.strict()
+	router := Must(legacy.NewRouter(doc))
+	check := func(a api, status int, call, body string) {
+		t.Helper()
+		r := a.request(call, body)
+		response := Must(a.client.RoundTrip(r))
+		defer response.Body.Close()
+		Equal(t, response.StatusCode, status)
+		route, params, err := router.FindRoute(r)
+		Check(t, err)
+		if err := openapi3filter.ValidateResponse(t.Context(), &openapi3filter.ResponseValidationInput{
+			RequestValidationInput: &openapi3filter.RequestValidationInput{Request: r, Route: route, PathParams: params},
+			Status:                 status, Header: response.Header, Body: io.NopCloser(response.Body),
+			Options: &openapi3filter.Options{IncludeResponseStatus: true, ExcludeResponseBody: call == "GET /"},
+		}); err != nil {
+			t.Fatalf("%s: %v", call, err)
+		}
+	}
+	// First with every list empty, and then at a node that has some of everything.
+	check(a, 200, "GET /v1/status", "")
+	check(a, 200, "GET /v1/peers", "")
+	b := serveNode(t, startNode(t, "b", a.node.Addresses()[0], "/ip4/127.0.0.1/tcp/1"))
+	Check(t, b.node.WaitReady(Context(t)))
+	Eventually(t, func() error { return Expect(len(b.node.Status().Warnings) > 0, "no warning") })
+	check(b, 200, "POST /v1/topics/t", "x")
+	check(b, 504, "POST /v1/topics/t?acks=2&timeout=1ms", "x")
+	check(b, 400, "POST /v1/topics/t?acks=x", "x")
+	check(b, 200, "POST /v1/connect", fmt.Sprintf(`{"ids": [%q]}`, a.node.ID()))
+	check(b, 502, "POST /v1/connect", fmt.Sprintf(`{"ids": [%q], "addresses": [%q]}`, ID("nobody"), a.node.Addresses()[0]))
+	check(b, 400, "POST /v1/connect", `{"need": -1}`)
+	check(b, 200, "POST /v1/peers/a/ping", "x")
+	check(b, 404, "DELETE /v1/peers/nobody", "")
+	for _, path := range []string{"/", "/healthz", "/readyz", "/metrics", "/openapi.json", "/v1/status", "/v1/peers"} {
+		check(b, 200, "GET "+path, "")
+	}
+	gap := new(lineEncoder).append(nil, muster.Message{Topic: "t", From: ID("a"), Gap: &muster.Gap{First: 1, Last: 2}})
+	for _, c := range [][2]string{
+		{"Line", b.open("/v1/topics/t").text()},
+		{"Line", b.open("/v1/topics/t?encoding=text").text()},
+		{"Line", string(gap)},
+		{"Event", b.open("/v1/events?from=oldest").text()},
+	} {
+		var value map[string]any
+		Check(t, json.Unmarshal([]byte(c[1]), &value))
+		Check(t, doc.Components.Schemas[c[0]].Value.VisitJSON(value))
+	}
+	check(b, 200, "DELETE /v1/topics/t", "")
+	check(b, 200, "DELETE /v1/peers/a", "")
+}
+
+func TestMetrics(t *testing.T) {
+	a := serve(t)
+	b := startNode(t, "b\"}<script>", a.node.Addresses()...)
+	Must(b.PublishBatch(t.Context(), "t", make([][]byte, 3)))
+	a.open("/v1/topics/t").next()
+	metrics := a.answers(200, "GET /metrics", "")
+	Contains(t, metrics, `muster_peers{state="connected"} 1`, `muster_messages_received_total{topic="t"} 3`, `muster_lag_messages{topic="t"} 0`,
+		`muster_gaps_total{topic="t"} 0`, `muster_log_bytes{topic="t"}`, `muster_dials_total{outcome="wrong-secret"} 0`, `muster_lookups_total{outcome="failed"} 0`)
+	Lacks(t, metrics, "<script>", b.ID().String())
+}

@@ -1,0 +1,158 @@
+package httpapi
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+	"unicode/utf8"
+
+	"github.com/muster/muster"
+	. "github.com/muster/muster/internal/testkit"
+)
+
+func TestPublishAndRead(t *testing.T) {
+	a := serve(t)
+	Contains(t, a.answers(200, "POST /v1/topics/a/b", "x=1&y=2", "Content-Type: application/x-www-form-urlencoded"), `"seq":1`, a.node.ID().String())
+	Contains(t, a.answers(200, "POST /v1/topics/a/b?split=lines", "one\r\n\n\xff\nlast"), `"seq":5`, `"count":4`)
+	all := a.open("/v1/topics/a/b")
+	first := all.next()
+	Equal(t, fmt.Sprint(first.Type, " ", first.Topic, " ", first.Seq, " ", string(first.Data)), "message a/b 1 x=1&y=2")
+
+	rest := a.open("/v1/topics/a%2Fb?encoding=text&after=" + first.Cursor)
+	Equal(t, rest.next().Text, "one")
+	Contains(t, rest.text(), `"text":""`)
+	Equal(t, string(rest.next().Data), "\xff")
+	Equal(t, rest.next().Text, "last")
+
+	now := a.open("/v1/topics/a/b?from=now")
+	for range 2 {
+		Contains(t, a.answers(200, "POST /v1/topics/a/b", "new", "Idempotency-Key: k"), `"seq":6`)
+	}
+	Equal(t, now.next().Seq, 6)
+	Equal(t, a.open("/v1/topics/a/b?after="+now.header.Get("Muster-Cursor")).next().Seq, 6)
+
+	a.answers(200, "DELETE /v1/topics/a/b", "")
+	Contains(t, now.text(), `"type":"error"`, "unfollowed")
+	Contains(t, a.answers(409, "GET /v1/topics/a/b?after="+first.Cursor, ""), `"code":"cursor"`)
+}
+
+func TestServerSentEventsResume(t *testing.T) {
+	a := serve(t)
+	const sse = "Accept: text/event-stream"
+	events := a.open("/v1/topics/t?from=now", sse)
+	a.answers(200, "POST /v1/topics/t?split=lines", "one\ntwo\n")
+	Equal(t, events.header.Get("Content-Type"), "text/event-stream")
+	id, data := strings.TrimPrefix(events.text(), "id: "), decode(strings.TrimPrefix(events.text(), "data: "))
+	Equal(t, id+events.text(), data.Cursor)
+	again := a.open("/v1/topics/t?from=now", sse, "Last-Event-ID: "+id)
+	again.text()
+	Equal(t, string(decode(strings.TrimPrefix(again.text(), "data: ")).Data), "two")
+}
+
+func TestEventsStream(t *testing.T) {
+	a := serve(t)
+	Check(t, a.node.WaitReady(Context(t)))
+	events := a.open("/v1/events")
+	b := startNode(t, "b", a.node.Addresses()...)
+	Check(t, b.WaitReady(Context(t)))
+	Check(t, b.Close())
+	for _, want := range []string{"joined b", "left b"} {
+		e := events.next()
+		Equal(t, e.Type+" "+e.Name, want)
+	}
+	Equal(t, a.open("/v1/events?from=oldest").next().Type, "ready")
+}
+
+func TestWhatIsRefused(t *testing.T) {
+	a := serve(t)
+	for _, c := range []struct {
+		status           int
+		call, body, says string
+	}{
+		{413, "POST /v1/topics/t", strings.Repeat("x", 1<<20+1), "too-large"},
+		{413, "POST /v1/topics/t?split=lines", "ok\n" + strings.Repeat("x", 1<<20+1), "too-large"},
+		{413, "POST /v1/topics/t?split=lines", strings.Repeat("\n", maxLines+1), "lines"},
+		{400, "POST /v1/topics/%2E%2E%2Fx", "", "topic name"},
+		{400, "POST /v1/topics/", "", "topic name"},
+		{400, "POST /v1/topics/t?acks=some", "", "acks"},
+		{400, "POST /v1/topics/t?acks=-1", "", "acks"},
+		{400, "POST /v1/topics/t?timeout=1y", "", "timeout"},
+		{400, "POST /v1/topics/t?split=words", "", "split=lines"},
+		{400, "GET /v1/topics/t?after=nonsense", "", "cursor"},
+		{400, "GET /v1/topics/t?from=then", "", "now or oldest"},
+		{400, "POST /v1/connect", "{", "must be JSON"},
+		{400, "POST /v1/connect", `{"ids": ["a"]}`, "not a node ID"},
+		{404, "POST /v1/peers/nobody/ping", "", "unknown-peer"},
+		{404, "POST /v1/peers/a/nothing", "", "unknown-service"},
+		{404, "GET /v2/status", "", "not-found"},
+		{405, "PUT /v1/status", "", "use GET"},
+	} {
+		Contains(t, a.answers(c.status, c.call, c.body), `{"error":{"code":`, c.says)
+	}
+	Equal(t, len(a.node.Status().Topics), 0)
+	Contains(t, a.answers(504, "POST /v1/topics/t?acks=1&timeout=10ms", "x"), "may still arrive", `"seq":1`)
+}
+
+func (a api) dial(request string) net.Conn {
+	conn := Must(net.Dial("tcp", a.address))
+	a.t.Cleanup(func() { _ = conn.Close() })
+	Check(a.t, conn.SetDeadline(time.Now().Add(Patience)))
+	Must(io.WriteString(conn, request))
+	return conn
+}
+
+func TestStalledClientsAreCutOffAndHoldUpNobody(t *testing.T) {
+	t.Parallel()
+	a := serve(t)
+	headers := a.dial("GET /v1/status HTTP/1.1\r\nHost: loc")
+	body := a.dial("POST /v1/topics/t HTTP/1.1\r\nHost: localhost\r\nContent-Length: 100\r\n\r\nhalf")
+	a.dial("GET /v1/topics/t HTTP/1.1\r\nHost: localhost\r\n\r\n") // and reads nothing
+	reader, big := a.open("/v1/topics/t"), strings.Repeat("x", 1<<20)
+	for range 24 {
+		a.answers(200, "POST /v1/topics/t", big)
+		Equal(t, len(reader.next().Data), len(big))
+	}
+	Lacks(t, string(Must(io.ReadAll(headers))), "200")
+	Contains(t, string(Must(io.ReadAll(body))), "408", "nothing was done")
+	Equal(t, a.node.Status().Topics[0].Published, 24)
+}
+
+func TestConnectionsAreBounded(t *testing.T) {
+	a := serve(t)
+	a.conns.Add(maxConns - 1)
+	a.open("/v1/events")
+	response := Must(http.ReadResponse(bufio.NewReader(a.dial("")), nil))
+	defer response.Body.Close()
+	Contains(t, string(Must(io.ReadAll(response.Body))), `"busy"`)
+}
+
+func FuzzLineEncoder(f *testing.F) {
+	f.Add("t", []byte("</script>\x1b\"\u2028"), true)
+	f.Add("\"", []byte{0xff}, false)
+	f.Fuzz(func(t *testing.T, topic string, data []byte, asText bool) {
+		e := lineEncoder{asText: asText}
+		got := decode(string(e.append(nil, muster.Message{Topic: topic, From: ID("a"), Time: time.Unix(1, 0), Data: data})))
+		Equal(t, got.Text+string(got.Data), string(data))
+		Equal(t, got.Topic == topic || !utf8.ValidString(topic), true)
+	})
+}
+
+func FuzzPublish(f *testing.F) {
+	a := serve(f)
+	f.Add("split=lines&timeout=1s", "key", []byte("a\r\nb"))
+	f.Add("acks=x", "", []byte{})
+	f.Fuzz(func(t *testing.T, query, key string, body []byte) {
+		r, w := httptest.NewRequest(http.MethodPost, "http://localhost/v1/topics/t", strings.NewReader(string(body))), httptest.NewRecorder()
+		r.URL.RawQuery, r.RemoteAddr = "timeout=1ms&"+query, "127.0.0.1:1"
+		r.Header.Set("Idempotency-Key", key)
+		a.ServeHTTP(w, r)
+		Equal(t, w.Code != http.StatusInternalServerError && json.Valid(w.Body.Bytes()), true)
+	})
+}
