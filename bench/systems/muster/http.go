@@ -1,0 +1,51 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/base64"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+
+	w "github.com/muster/muster/bench/worker"
+	"github.com/muster/muster/internal/client"
+	"github.com/muster/muster/internal/httpapi"
+)
+
+// serve starts the daemon's API on a socket, and returns a client of it.
+func serve(s *system, spec w.Spec) *client.Client {
+	listener := w.Must(net.Listen("tcp", fmt.Sprint(w.IP(spec.Index), ":0")))
+	go func() { w.Check(httpapi.New(s.node, nil, slog.Default()).Serve(listener)) }()
+	return client.New(listener.Addr().String(), "")
+}
+
+type httpSystem struct {
+	*system
+	api *client.Client
+}
+
+func publishOverHTTP(s *system, spec w.Spec) w.System { return httpSystem{s, serve(s, spec)} }
+
+func (s httpSystem) Publish(messages [][]byte) error {
+	_, err := s.api.Publish(context.Background(), client.Publication{Topic: s.topics[0], Lines: true, Body: bytes.Join(messages, []byte("\n"))})
+	return err
+}
+
+// readOverHTTP picks out each line's data by hand. A JSON library would measure itself.
+func readOverHTTP(s *system, spec w.Spec, deliver func([]byte)) {
+	response := w.Must(serve(s, spec).Open(context.Background(), http.MethodGet, client.TopicPath(s.topics[0]), nil, nil)) //nolint:bodyclose // below
+	go func() {
+		defer response.Body.Close()
+		var data []byte
+		lines := bufio.NewScanner(response.Body)
+		for lines.Buffer(make([]byte, 256<<10), 1<<20); lines.Scan(); {
+			if _, text, ok := bytes.Cut(lines.Bytes(), []byte(`"data":"`)); ok {
+				data = w.Must(base64.StdEncoding.AppendDecode(data[:0], bytes.TrimSuffix(text, []byte(`"}`))))
+				deliver(data)
+			}
+		}
+	}()
+}
