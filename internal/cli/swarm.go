@@ -62,6 +62,7 @@ func deployCommand() *cobra.Command {
 	flags.StringArrayVar(&layout.Topics, "topic", nil, "a topic for every node to follow")
 	flags.StringArrayVar(&layout.Env, "env", nil, "NAME=VALUE for every node, such as MUSTER_RETAIN_FOR=2h")
 	flags.StringVar(&layout.Network, "network", "", "an existing overlay network, in place of the stack's own")
+	flags.StringVar(&layout.Secret, "secret", "", "an existing Docker secret, in place of the stack's own")
 	flags.StringArrayVar(&layout.Constraints, "constraint", nil, "which hosts may get a node, such as node.labels.muster==true")
 	flags.BoolVar(&printOnly, "print", false, "write the stack file, and change nothing")
 	flags.Var(&timeout, "timeout", "how long a node has to join")

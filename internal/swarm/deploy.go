@@ -142,6 +142,11 @@ func (d *deployment) abandon(ctx context.Context, cause error) error {
 // lay finds or makes the network and the secrets.
 func (d *deployment) lay(ctx context.Context, img image) (f foundation, err error) {
 	l, labels := d.layout, map[string]string{labelStack: d.name}
+	if l.Secret != "" {
+		if _, err := d.docker.SecretInspect(ctx, l.Secret, client.SecretInspectOptions{}); errdefs.IsNotFound(err) {
+			return f, fmt.Errorf("the swarm has no secret %q; make it with `muster secret | docker secret create %[1]s -`, or leave --secret out", l.Secret)
+		}
+	}
 	found, err := d.docker.NetworkInspect(ctx, l.network(), client.NetworkInspectOptions{Scope: "swarm"})
 	if errdefs.IsNotFound(err) && l.Network != "" {
 		return f, fmt.Errorf("the swarm has no network %q; make it with `docker network create --driver overlay %[1]s`, or leave --network out", l.Network)

@@ -24,6 +24,7 @@ type Layout struct {
 	Topics      []string
 	Env         []string // K=V
 	Network     string   // an existing one, or "" for the stack's own
+	Secret      string   // likewise
 	Constraints []string
 }
 
@@ -63,7 +64,7 @@ func (l Layout) Check() error {
 
 func (l Layout) service(i int) string { return fmt.Sprintf("%s_node%d", l.Stack, i+1) }
 func (l Layout) network() string      { return cmp.Or(l.Network, l.Stack+"_net") }
-func (l Layout) secret() string       { return l.Stack + "_secret" }
+func (l Layout) secret() string       { return cmp.Or(l.Secret, l.Stack+"_secret") }
 func (l Layout) token() string        { return l.Stack + "_token" }
 
 // environment returns node i's variables. subnet is the overlay's, if known: the

@@ -15,7 +15,7 @@ var stackFile = template.Must(template.New("").Funcs(template.FuncMap{
 	// A quoted Go string is a quoted YAML string; Compose would expand a lone $.
 	"quote": func(s string) string { return strconv.Quote(strings.ReplaceAll(s, "$", "$$")) },
 }).Parse(`# Make the two secrets first, if the swarm lacks them:
-#   muster secret | docker secret create {{.Secret}} -
+#   muster secret | docker secret create {{quote .Secret}} -
 #   muster secret | docker secret create {{.Token}} -
 {{- if not .Placed}}
 # No manager was in reach to pick the hosts. Tie each node to one, where its
@@ -53,7 +53,7 @@ volumes:
   {{.Name}}:
 {{- end}}
 secrets:
-  ` + secretFile + `: {external: true, name: {{.Secret}}}
+  ` + secretFile + `: {external: true, name: {{quote .Secret}}}
   ` + tokenFile + `: {external: true, name: {{.Token}}}
 `))
 

@@ -36,6 +36,7 @@ func TestSwarm(t *testing.T) {
 	t.Run("refusals", c.testRefusals)
 	c.spread(t, base)
 	t.Run("upgrade", c.testUpgrade)
+	t.Run("rotation", c.testRotation)
 	t.Run("stack file", c.testStackFile)
 	t.Run("global", c.testGlobal)
 	t.Run("own image", c.testOwnImage)
@@ -51,6 +52,7 @@ func (c cluster) testRefusals(t *testing.T) {
 	c.muster("deploy", "x", "--image", base, "--env", "MUSTER_RETAIN_FOR=soon").Fails(t, 2, "MUSTER_RETAIN_FOR")
 	here := c.muster("deploy", "x", "--image", base, "--nodes", "2", "--constraint", "node.role==manager")
 	here.With("--network", "none-such").Fails(t, 1, "no network")
+	here.With("--secret", "none-such").Fails(t, 1, "no secret")
 	here.With("--env", "MUSTER_SECRET_FILE=/nothing").Fails(t, 1, "| muster: --secret-file", "removed again")
 	c.muster("upgrade", "x", "--image", base).Fails(t, 1, "no Muster node")
 	Contains(t, c.muster("deploy", "x", "--image", base, "--print").Run(t), "/dns4/x_node3/udp/4001/quic-v1", "node.id==")
@@ -207,6 +209,24 @@ func watchDown(t *testing.T, apis []*client.Client) func() int {
 	}
 }
 
+// testRotation takes the steps in docs/swarm.md, and adds a node with the last.
+func (c cluster) testRotation(t *testing.T) {
+	deploy := c.muster("deploy", "turn", "--image", base, "--nodes", "2")
+	deploy.Run(t)
+	defer c.remove(t, "turn")
+	before := c.status(t, "turn")
+	c.exec(t, before[0], "pub", "t", "from before").Run(t)
+	c.docker("secret", "create", "turn_secret2", "-").Fed(Cmd(Binary("muster"), "secret").Run(t)).Run(t)
+	allow := "--env=MUSTER_ALLOW=" + before[0].ID + "," + before[1].ID
+	deploy.With(allow).Run(t)
+	deploy.With(allow, "--secret", "turn_secret2").Run(t)
+	deploy.With("--secret", "turn_secret2", "--nodes", "3").Run(t)
+	c.docker("secret", "rm", "turn_secret").Run(t) // fails while a service has it
+	after := c.awaitWhole(t, "turn", 3)
+	Equal(t, after[0].ID+after[1].ID, before[0].ID+before[1].ID)
+	Equal(t, c.exec(t, after[2], "sub", "t", "-n", "1").Run(t), "from before")
+}
+
 func (c cluster) stackDeploy(file, stack string, env ...string) Command {
 	cmd := c.docker("stack", "deploy", "--resolve-image", "never", "--compose-file", file, stack)
 	cmd.Env = append(append(env, "MUSTER_IMAGE="+tag), cmd.Env...)
@@ -243,6 +263,9 @@ func (c cluster) testStackFile(t *testing.T) {
 	Contains(t, c.docker("service", "logs", "plain_node2").Start(t).Exits(t, 0), "node stopped", "unknown flag")
 	Lacks(t, c.muster("logs", "plain").Run(t), "node stopped", "unknown flag")
 
+	current := c.docker("service", "ps", "-q", "-f", "desired-state=running", "plain_node2").Run(t)
+	Lacks(t, c.docker("service", "logs", current).Start(t).Exits(t, 0), "node stopped", "unknown flag")
+
 	t.Log("docker service logs --follow misses a service that is removed and made again")
 	theirs, ours := c.docker("service", "logs", "--follow", "plain_node3").Start(t), c.muster("logs", "plain", "--follow").Start(t)
 	theirs.Err.Await(t, "node started")
@@ -253,6 +276,11 @@ func (c cluster) testStackFile(t *testing.T) {
 	c.awaitWhole(t, "plain", 3)
 	Eventually(t, func() error { return Expect(strings.Count(ours.Out.String(), "node started") >= 4, "%s", &ours.Out) })
 	Equal(t, strings.Count(theirs.Err.String(), "node started"), 1)
+
+	t.Log("an update that names the image's ID replaces the task")
+	id := c.docker("image", "inspect", "--format", "{{.Id}}", tag).Run(t)
+	c.docker("service", "update", "--detach", "--no-resolve-image", "--image", id, "plain_node1").Run(t)
+	Within(t, slow, func() error { n := c.status(t, "plain")[0]; return Expect(n.Ready && n.Image == id, "%+v", n) })
 }
 
 func (c cluster) testGlobal(t *testing.T) {
