@@ -30,6 +30,11 @@ func (l *Log) Endangered(id stream.ID) uint64 {
 	return 0
 }
 
+// Writers counts the streams that have lately been appended to.
+func (l *Log) Writers() int {
+	return max(len(l.active().streams), len(l.segments[max(len(l.segments)-2, 0)].streams), 1)
+}
+
 // Trim drops the segments that retention no longer covers. It returns the work
 // on disk that is left, or nil. The caller must run that before the next Trim,
 // and call Trimmed if it succeeds.

@@ -146,6 +146,9 @@ func (h *Host) options() []libp2p.Option {
 			// With SO_REUSEPORT, two nodes on one port would share it in silence.
 			opts = append(opts, libp2p.Transport(libp2pquic.NewTransport), libp2p.Transport(tcp.NewTCPTransport, tcp.DisableReuseport()))
 		}
+		if c.QUICReuse == nil {
+			opts = append(opts, libp2p.QUICReuse(quicSockets))
+		}
 		if c.SecurityTransports == nil {
 			// Noise has no certificates, so TCP works whatever the clocks say.
 			opts = append(opts, libp2p.Security(noise.ID, noise.New), libp2p.Security(libp2ptls.ID, libp2ptls.New))

@@ -3,6 +3,7 @@ package topic
 import (
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -188,6 +189,7 @@ func (f *feed) nextRecords(records []msglog.Record) []msglog.Record {
 		if ok {
 			if p.next = r.Last + 1; p.id == t.own {
 				f.ownNext = max(f.ownNext, p.next)
+				t.pacer.moved = time.Now()
 				t.sent.fire()
 			}
 		}

@@ -14,13 +14,8 @@ import (
 	"github.com/muster/muster/internal/stream"
 )
 
-const (
-	// maxBatchBytes is where a batch ends, unless one message is larger.
-	maxBatchBytes = 256 << 10
-	// floorRate, in bytes a second, is as far as a slow follower can slow a
-	// publisher, and only when it is about to lose messages to retention.
-	floorRate = 4 << 20
-)
+// maxBatchBytes is where a batch ends, unless one message is larger.
+const maxBatchBytes = 256 << 10
 
 // writer forms batches with no timer and no goroutine: a caller that finds the
 // writer free writes, and takes along whatever others are waiting with.
@@ -81,6 +76,9 @@ func (t *Topic) Publish(ctx context.Context, messages [][]byte, key string) (pla
 			p.key = new(partKey(key, lastPart))
 		} else if key != "" {
 			p.key = new(partKey(key, stored))
+		}
+		if err := t.pace(ctx, p.bytes); err != nil {
+			return place, stored, err
 		}
 		if t.submit(p); p.err != nil {
 			return place, stored, p.err
@@ -150,8 +148,7 @@ func (t *Topic) write(parts []*part) error {
 	}
 	t.mu.Lock()
 	header := t.nextHeader()
-	messages, notes, size := t.number(parts, header)
-	t.pace(size)
+	messages, notes := t.number(parts, header)
 	t.mu.Unlock()
 	if len(messages) == 0 {
 		return nil
@@ -170,6 +167,9 @@ func (t *Topic) write(parts []*part) error {
 		return err
 	}
 	t.stats.Published += uint64(len(messages))
+	t.pacer.bytes += uint64(len(encoded))
+	behind, _ := t.stragglers()
+	t.pacer.due.Store(behind > 0)
 	return nil
 }
 
@@ -189,7 +189,7 @@ func (t *Topic) nextHeader() batch.Header {
 
 // number gives each part its place, and returns the messages of those that are
 // not retries.
-func (t *Topic) number(parts []*part, h batch.Header) (messages [][]byte, notes msglog.Notes, size int) {
+func (t *Topic) number(parts []*part, h batch.Header) (messages [][]byte, notes msglog.Notes) {
 	for _, p := range parts {
 		if p.key != nil {
 			var retry bool
@@ -206,33 +206,11 @@ func (t *Topic) number(parts []*part, h batch.Header) (messages [][]byte, notes 
 		} else {
 			messages = append(messages, p.messages...)
 		}
-		size += p.bytes
 		if p.place = (msglog.Place{Epoch: h.Stream.Epoch, Seq: h.First + uint64(len(messages)) - 1}); p.key != nil {
 			notes.Keys = append(notes.Keys, msglog.Keyed{Key: *p.key, Seq: p.place.Seq})
 		}
 	}
-	return messages, notes, size
-}
-
-// pace waits while a connected follower is about to be overtaken by retention,
-// but no longer than the batch takes at floorRate.
-func (t *Topic) pace(size int) {
-	behind := func() bool {
-		edge := t.log.Endangered(t.own)
-		for _, f := range t.feeds {
-			if edge > 0 && f.follows && f.ownNext <= edge && f.ownNext > t.log.Ledger.Get(t.own).Dropped {
-				return true
-			}
-		}
-		return false
-	}
-	if !behind() {
-		return
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), time.Duration(size)*time.Second/floorRate)
-	defer cancel()
-	for t.await(ctx, &t.sent) == nil && behind() {
-	}
+	return messages, notes
 }
 
 // AwaitAcks waits until n other nodes hold the message at a place.

@@ -27,6 +27,7 @@ type Topic struct {
 	name   string
 	plain  bool
 	writer writer
+	pacer  pacer
 	chores sync.Mutex // held while files are removed behind the log's back
 
 	mu      sync.Mutex

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package gro
+
+import "net"
+
+func offload(socket *net.UDPConn) net.PacketConn { return socket }
