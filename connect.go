@@ -98,7 +98,7 @@ func (n *Node) goal(target Target) (membership.Goal, error) {
 // Forget removes a peer from the address book. One that is still running, or
 // that answers at a seed, comes back.
 func (n *Node) Forget(id peer.ID) error {
-	if _, known := n.peerView(id); !known {
+	if !n.knows(id) {
 		return fmt.Errorf("%w as %s in the address book", ErrUnknownPeer, id)
 	}
 	n.members.Send(membership.Forget{ID: id})

@@ -71,7 +71,7 @@ func (n *Node) peerViews() (views []membership.PeerView) {
 	return views
 }
 
-func (n *Node) peerView(id peer.ID) (view membership.PeerView, known bool) {
-	n.members.Ask(func(m *membership.Machine) { view, known = m.Peer(id) })
-	return view, known
+func (n *Node) knows(id peer.ID) (known bool) {
+	n.members.Ask(func(m *membership.Machine) { _, known = m.Peer(id) })
+	return known
 }

@@ -59,8 +59,8 @@ func (n *Node) linkTo(ctx context.Context, id peer.ID) (*p2p.Link, error) {
 		return link, nil
 	}
 	patience := 10 * time.Second
-	if _, known := n.peerView(id); !n.summary().Sparse {
-		if patience = 500 * time.Millisecond; !known {
+	if !n.summary().Sparse {
+		if patience = 500 * time.Millisecond; !n.knows(id) {
 			return nil, fmt.Errorf("%w as %s in this cluster", ErrUnknownPeer, id)
 		}
 	}

@@ -164,7 +164,7 @@ func TestDamageThatNobodyCanMendCostsOnlyThatPart(t *testing.T) {
 func snapshot(dir string) (listing string) {
 	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, _ error) error {
 		data, _ := os.ReadFile(path)
-		listing += fmt.Sprintln(path, Must(entry.Info()).ModTime(), data)
+		listing += fmt.Sprintln(path, Must(entry.Info()).ModTime(), string(data))
 		return nil
 	})
 	return listing

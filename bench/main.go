@@ -59,7 +59,11 @@ func main() {
 			}
 		}
 		for _, s := range solos {
-			on(run, "Muster/"+s.name, "muster", s.spec, func(c *cluster) { s.run(c, alone.column("Muster")) })
+			binary := "muster"
+			if s.spec.Variant != "" {
+				binary = "musterhttp"
+			}
+			on(run, "Muster/"+s.name, binary, s.spec, func(c *cluster) { s.run(c, alone.column("Muster")) })
 		}
 	}
 	together.print(os.Stdout)

@@ -86,7 +86,7 @@ func (s system) burst() w.Load {
 	return load
 }
 
-// solo is a measure of Muster alone.
+// solo is a measure of Muster alone. One with a variant goes through HTTP.
 type solo struct {
 	name string
 	spec w.Spec
@@ -180,8 +180,8 @@ func daemon(c *cluster, note func(string, float64)) {
 var solos = []solo{
 	{"single", w.Spec{}, rateOf("`Publish` from 1 goroutine, messages/s", single(1))},
 	{"many", w.Spec{}, rateOf("`Publish` from 64 goroutines, messages/s", single(64))},
-	{"post", w.Spec{Variant: "post"}, rateOf("HTTP `split=lines` in, library out, messages/s", burst(small))},
-	{"http", w.Spec{Variant: "http"}, rateOf("HTTP `split=lines` in, JSON lines out, messages/s", burst(small))},
+	{"post", w.Spec{Variant: "in"}, rateOf("HTTP `split=lines` in, library out, messages/s", burst(small))},
+	{"http", w.Spec{Variant: "both"}, rateOf("HTTP `split=lines` in, JSON lines out, messages/s", burst(small))},
 	{"catchup", w.Spec{}, catchUp(20)},
 	{"catchup", w.Spec{}, catchUp(200)},
 	{"topics", w.Spec{Topics: 10}, timeOf("10 topics of 1 MiB", 10)},

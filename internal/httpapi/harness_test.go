@@ -64,7 +64,8 @@ func (a api) request(call, body string, headers ...string) *http.Request {
 // answers ends the test unless the reply has the status, and returns its body.
 func (a api) answers(status int, call, body string, headers ...string) string {
 	a.t.Helper()
-	response := Must(a.client.RoundTrip(a.request(call, body, headers...)))
+	response, err := a.client.RoundTrip(a.request(call, body, headers...))
+	Check(a.t, err)
 	defer response.Body.Close()
 	reply := string(Must(io.ReadAll(response.Body)))
 	if response.StatusCode != status {

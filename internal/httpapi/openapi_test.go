@@ -62,7 +62,8 @@ func TestRepliesMatchTheDocument(t *testing.T) {
 	check := func(a api, status int, call, body string) {
 		t.Helper()
 		r := a.request(call, body)
-		response := Must(a.client.RoundTrip(r))
+		response, err := a.client.RoundTrip(r)
+		Check(t, err)
 		defer response.Body.Close()
 		Equal(t, response.StatusCode, status)
 		route, params, err := router.FindRoute(r)

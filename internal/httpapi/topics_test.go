@@ -128,7 +128,8 @@ func TestConnectionsAreBounded(t *testing.T) {
 	a := serve(t)
 	a.conns.Add(maxConns - 1)
 	a.open("/v1/events")
-	response := Must(http.ReadResponse(bufio.NewReader(a.dial("")), nil))
+	response, err := http.ReadResponse(bufio.NewReader(a.dial("")), nil)
+	Check(t, err)
 	defer response.Body.Close()
 	Contains(t, string(Must(io.ReadAll(response.Body))), `"busy"`)
 }

@@ -61,6 +61,7 @@ type Log struct {
 	segments []*segment // never empty; the last is being written
 	index    *os.File   // of the last, or nil if it takes no more
 	bytes    int64
+	writers  int
 	history  []Span
 	keys     map[Key]Place
 	keyOrder []Key
@@ -177,6 +178,7 @@ func (l *Log) roll() error {
 		old.close()
 		l.segments = l.segments[:len(l.segments)-1]
 	}
+	l.countWriters()
 	s.byStream = map[stream.ID][]int32{}
 	l.index, l.segments = index, append(l.segments, s)
 	l.limitWarm()

@@ -3,6 +3,7 @@ package msglog
 import (
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"slices"
 	"time"
@@ -31,8 +32,15 @@ func (l *Log) Endangered(id stream.ID) uint64 {
 }
 
 // Writers counts the streams that have lately been appended to.
-func (l *Log) Writers() int {
-	return max(len(l.active().streams), len(l.segments[max(len(l.segments)-2, 0)].streams), 1)
+func (l *Log) Writers() int { return max(len(l.active().streams), l.writers, 1) }
+
+// countWriters looks at about the newest quarter of a full log.
+func (l *Log) countWriters() {
+	seen := map[stream.ID]stream.Range{}
+	for _, s := range l.segments[max(len(l.segments)-4, 0):] {
+		maps.Copy(seen, s.streams)
+	}
+	l.writers = len(seen)
 }
 
 // Trim drops the segments that retention no longer covers. It returns the work

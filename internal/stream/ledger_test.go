@@ -45,26 +45,26 @@ func nobody(peer.ID) bool { return false }
 func TestOldEpochsCollapseIntoAFloor(t *testing.T) {
 	var l Ledger
 	for epoch := uint64(10); epoch < 1000; epoch++ {
-		l.Take(at("a", epoch), Range{1, 5}, true, nil)
-		l.Drop(at("a", epoch), 5)
+		l.Take(at(epoch), Range{1, 5}, true, nil)
+		l.Drop(at(epoch), 5)
 		l.Age(time.Second, ID{}, nobody)
 	}
 	heads, _, _ := l.Since(Mark{})
 	testkit.Equal(t, len(heads), MaxEpochs)
-	testkit.Equal(t, l.Closed(at("a", 500), false), true)
-	testkit.Equal(t, l.Closed(at("a", 1000), false), false)
+	testkit.Equal(t, l.Closed(at(500), false), true)
+	testkit.Equal(t, l.Closed(at(1000), false), false)
 
 	// A wiped node whose clock is behind says that its low epoch is new, and is believed.
-	testkit.Equal(t, l.Closed(at("a", 5), true), false)
-	l.Take(at("a", 5), Range{1, 1}, true, nil)
-	testkit.Equal(t, l.Get(at("a", 5)).Fresh, true)
+	testkit.Equal(t, l.Closed(at(5), true), false)
+	l.Take(at(5), Range{1, 1}, true, nil)
+	testkit.Equal(t, l.Get(at(5)).Fresh, true)
 }
 
-func at(publisher peer.ID, epoch uint64) ID { return ID{publisher, epoch} }
+func at(epoch uint64) ID { return ID{"a", epoch} }
 
 func TestADepartedPublisherIsForgottenOnceNobodySpeaksOfIt(t *testing.T) {
 	var l Ledger
-	id := at("a", 1)
+	id := at(1)
 	l.Take(id, Range{1, 5}, true, nil)
 	l.Age(2*RememberFor, ID{}, nobody)
 	testkit.Equal(t, l.Last(id), 5) // its messages are still retained

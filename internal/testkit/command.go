@@ -83,7 +83,7 @@ func (c Command) Start(t testing.TB) *Process {
 	p := &Process{Cmd: exec.Command(c.Args[0], c.Args[1:]...), done: make(chan struct{})}
 	p.Env, p.Dir, p.SysProcAttr = append(child.Environ(), c.Env...), c.Dir, child.DieWithParent()
 	p.Stdin, p.Stdout, p.Stderr, p.WaitDelay = strings.NewReader(c.Input), &p.Out, &p.Err, time.Second
-	Check(t, p.Cmd.Start())
+	Check(t, p.Start())
 	go func() {
 		_ = p.Wait() // Code reads the state
 		close(p.done)

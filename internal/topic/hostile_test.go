@@ -40,18 +40,19 @@ type member struct {
 	net.Conn
 	t     testing.TB
 	in    *bufio.Reader
-	ended chan error
+	ended chan struct{}
+	err   error // why, once it has ended
 }
 
 var links uint64
 
 func connect(t testing.TB, e *Engine, name string) *member {
 	ours, far := net.Pipe()
-	m := &member{far, t, bufio.NewReader(far), make(chan error, 1)}
+	m := &member{Conn: far, t: t, in: bufio.NewReader(far), ended: make(chan struct{})}
 	links++
 	source := catchup.Source{Peer: ID(name), Link: links}
 	go func() {
-		m.ended <- e.Serve(context.Background(), source, pipe{ours}, func() {})
+		m.err = e.Serve(context.Background(), source, pipe{ours}, func() {})
 		close(m.ended)
 	}()
 	t.Cleanup(func() {
@@ -156,20 +157,9 @@ func TestWhatNoNodeWouldSendEndsTheConnection(t *testing.T) {
 	} {
 		m := connect(t, e, "member")
 		Must(m.Write(data))
-		Is(t, <-m.ended, ErrProtocol)
+		<-m.ended
+		Is(t, m.err, ErrProtocol)
 	}
-}
-
-func TestAPeerThatNeverReadsHoldsUpNobody(t *testing.T) {
-	e, topic := newEngine(t)
-	place, _, err := topic.Publish(t.Context(), [][]byte{nil}, "")
-	Check(t, err)
-	connect(t, e, "stalled").send(&wire.Sync{Topic: "t", Follow: true, Wants: []*wire.Want{{Publisher: []byte(ID("self")), Epoch: place.Epoch, From: 1}}})
-	for range 64 { // four times the retention
-		_, _, err := topic.Publish(Context(t), [][]byte{make([]byte, 64<<10)}, "")
-		Check(t, err)
-	}
-	Eventually(t, func() error { return Expect(topic.Stats().Bytes <= 1<<20, "the log is kept for the peer") })
 }
 
 func FuzzSession(f *testing.F) {

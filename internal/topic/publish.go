@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -25,6 +26,7 @@ type writer struct {
 	mu      sync.Mutex
 	waiting []*part
 	busy    bool
+	shared  bool // the last batch had several callers
 }
 
 // part is as much of one call as fits in a batch.
@@ -113,13 +115,19 @@ func (t *Topic) submit(p *part) {
 		}
 		w.mu.Lock()
 	}
-	w.busy = true
+	if w.busy = true; w.shared {
+		// The callers that the last batch released are about to come again.
+		w.mu.Unlock()
+		runtime.Gosched()
+		w.mu.Lock()
+	}
 	n, bytes, count := 1, p.bytes, len(p.messages)
 	for limit := t.batchBytes(); n < len(w.waiting); n++ {
 		if bytes, count = bytes+w.waiting[n].bytes, count+len(w.waiting[n].messages); bytes > limit || count > batch.MaxCount {
 			break
 		}
 	}
+	w.shared = n > 1
 	parts := slices.Clone(w.waiting[:n])
 	w.waiting = slices.Delete(w.waiting, 0, n)
 	w.mu.Unlock()

@@ -104,7 +104,7 @@ func (e *Engine) Drain(ctx context.Context) (unsafe []string) {
 	for _, t := range topics {
 		t.writer.quiesce()
 		t.mu.Lock()
-		for !(t.answered() && t.heldBy(len(t.followers()))) && t.await(polite, &t.heard) == nil {
+		for (!t.answered() || !t.heldBy(len(t.followers()))) && t.await(polite, &t.heard) == nil {
 		}
 		for !t.heldBy(min(len(t.followers()), 1)) && t.await(ctx, &t.heard) == nil {
 		}

@@ -32,7 +32,7 @@ type node struct {
 	stepAt  time.Time
 	ends    []*end // by the peer's ID
 	telling bool
-	topic   *topic // nil in a run without messages
+	topic   *topic
 }
 
 // end is one side of a connection.
@@ -49,14 +49,12 @@ type end struct {
 	feed  feed
 }
 
-func (n *node) start(messages bool) {
+func (n *node) start() {
 	n.up, n.nonce, n.stepAt = true, n.rand.Uint64()|1, time.Time{}
 	name := seed.Seed{Text: "peers", Addrs: []addr.Addr{{Host: "peers", Port: 4001, Transport: addr.QUIC}}}
 	cfg := membership.Config{Self: n.id, Seeds: []seed.Seed{name}, MinPeers: 1, ForgetAfter: 72 * time.Hour}
 	n.machine = membership.New(cfg, n.book, n.now, rand.New(rand.NewPCG(n.rand.Uint64(), 0)))
-	if n.inbox = nil; messages {
-		n.topic = newTopic(n)
-	}
+	n.inbox, n.topic = nil, newTopic(n)
 	n.tell(membership.Listening{Addrs: []addr.Addr{n.addr}})
 }
 
@@ -122,9 +120,7 @@ func (n *node) step() {
 			}
 		}
 	}
-	if n.topic != nil {
-		n.topic.machine.SetAbsent(n.machine.Summary().Absent)
-	}
+	n.topic.machine.SetAbsent(n.machine.Summary().Absent)
 	n.stepBy(n.now.Add(max(n.machine.Wake().Sub(n.now), n.grain)))
 }
 
@@ -141,10 +137,8 @@ func (n *node) dial(a addr.Addr) {
 			n.serial++
 			here, there := n.attach(to, true), to.attach(n, false)
 			here.other, there.other = there, here
-			if n.topic != nil {
-				n.topic.announce(here)
-				to.topic.announce(there)
-			}
+			n.topic.announce(here)
+			to.topic.announce(there)
 		}
 		n.tell(membership.Dialed{Addr: a, Outcome: link.Outcome{Peer: to.id, Nonce: to.nonce}})
 	})

@@ -22,7 +22,7 @@ func storm(seed uint64, planted bool) (trace uint64, err error) {
 	w.planted = planted
 	trims := seed%3 == 0
 	for _, n := range w.nodes {
-		w.after(w.upTo(time.Second), func() { n.start(true) })
+		w.after(w.upTo(time.Second), func() { n.start() })
 	}
 	w.run(time.Second)
 	for range 150 {
@@ -32,7 +32,7 @@ func storm(seed uint64, planted bool) (trace uint64, err error) {
 			if fault%2 == 0 {
 				n.move()
 			}
-			n.start(true)
+			n.start()
 		case fault < 3:
 			n.crash()
 		case fault == 3:
@@ -57,7 +57,7 @@ func storm(seed uint64, planted bool) (trace uint64, err error) {
 	w.split(func(int) int { return 0 })
 	for _, n := range w.nodes {
 		if !n.up {
-			n.start(true)
+			n.start()
 		}
 	}
 	w.run(6 * time.Second)
@@ -112,7 +112,7 @@ func TestALargeClusterConvergesAndHeals(t *testing.T) {
 	w := newWorld(*firstSeed, *size)
 	w.grain = 100 * time.Millisecond
 	for _, n := range w.nodes {
-		w.after(w.upTo(10*time.Second), func() { n.start(true) })
+		w.after(w.upTo(10*time.Second), func() { n.start() })
 	}
 	settle := func(what string) {
 		start := w.now

@@ -1,3 +1,5 @@
+// Musterhttp publishes through the daemon's HTTP API. The variant "both" reads
+// through it too.
 package main
 
 import (
@@ -10,33 +12,44 @@ import (
 	"net"
 	"net/http"
 
+	"github.com/muster/muster/bench/systems/internal/library"
 	w "github.com/muster/muster/bench/worker"
 	"github.com/muster/muster/internal/client"
 	"github.com/muster/muster/internal/httpapi"
 )
 
 // serve starts the daemon's API on a socket, and returns a client of it.
-func serve(s *system, spec w.Spec) *client.Client {
+func serve(s *library.System, spec w.Spec) *client.Client {
 	listener := w.Must(net.Listen("tcp", fmt.Sprint(w.IP(spec.Index), ":0")))
-	go func() { w.Check(httpapi.New(s.node, nil, slog.Default()).Serve(listener)) }()
+	go func() { w.Check(httpapi.New(s.Node, nil, slog.Default()).Serve(listener)) }()
 	return client.New(listener.Addr().String(), "")
 }
 
 type httpSystem struct {
-	*system
+	*library.System
 	api *client.Client
 }
 
-func publishOverHTTP(s *system, spec w.Spec) w.System { return httpSystem{s, serve(s, spec)} }
+func main() {
+	w.Main(func(spec w.Spec, deliver func([]byte)) w.System {
+		s := library.Start(spec)
+		if spec.Variant == "both" {
+			readOverHTTP(s, spec, deliver)
+		} else {
+			s.Read(spec, deliver)
+		}
+		return httpSystem{s, serve(s, spec)}
+	})
+}
 
 func (s httpSystem) Publish(messages [][]byte) error {
-	_, err := s.api.Publish(context.Background(), client.Publication{Topic: s.topics[0], Lines: true, Body: bytes.Join(messages, []byte("\n"))})
+	_, err := s.api.Publish(context.Background(), client.Publication{Topic: s.Topics[0], Lines: true, Body: bytes.Join(messages, []byte("\n"))})
 	return err
 }
 
 // readOverHTTP picks out each line's data by hand. A JSON library would measure itself.
-func readOverHTTP(s *system, spec w.Spec, deliver func([]byte)) {
-	response := w.Must(serve(s, spec).Open(context.Background(), http.MethodGet, client.TopicPath(s.topics[0]), nil, nil)) //nolint:bodyclose // below
+func readOverHTTP(s *library.System, spec w.Spec, deliver func([]byte)) {
+	response := w.Must(serve(s, spec).Open(context.Background(), http.MethodGet, client.TopicPath(s.Topics[0]), nil, nil)) //nolint:bodyclose // below
 	go func() {
 		defer response.Body.Close()
 		var data []byte
