@@ -1,6 +1,7 @@
 package muster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strconv"
@@ -40,21 +41,19 @@ type Receipt struct {
 }
 
 // PublishOption changes how a publish is done.
-type PublishOption func(*publishOptions)
-
-type publishOptions struct {
+type PublishOption struct {
 	acks int
 	key  string
 }
 
 // Acks makes a publish wait until n other nodes hold the message in their logs.
 // If the context ends first, it returns the receipt and [ErrUnconfirmed].
-func Acks(n int) PublishOption { return func(o *publishOptions) { o.acks = n } }
+func Acks(n int) PublishOption { return PublishOption{acks: n} }
 
 // IdempotencyKey makes a publish safe to retry: a second one to this node and
 // topic with the same key adds nothing, and returns the first one's receipt.
 // That holds across restarts, for the last 65,536 keys whose messages are retained.
-func IdempotencyKey(key string) PublishOption { return func(o *publishOptions) { o.key = key } }
+func IdempotencyKey(key string) PublishOption { return PublishOption{key: key} }
 
 // Publish sends data to every follower of a topic, and follows the topic. It
 // returns once the message is in this node's log, where it survives a crash and
@@ -68,9 +67,9 @@ func (n *Node) Publish(ctx context.Context, topic string, data []byte, options .
 // PublishBatch is [Node.Publish] for many messages, in order, and much faster
 // than a call for each. If any is too large or is rejected, none is published.
 func (n *Node) PublishBatch(ctx context.Context, topic string, messages [][]byte, options ...PublishOption) (Receipt, error) {
-	var o publishOptions
+	var o PublishOption
 	for _, option := range options {
-		option(&o)
+		o = PublishOption{cmp.Or(option.acks, o.acks), cmp.Or(option.key, o.key)}
 	}
 	if err := n.checkPublish(topic, messages, o); err != nil {
 		return Receipt{}, err
@@ -92,7 +91,7 @@ func (n *Node) PublishBatch(ctx context.Context, topic string, messages [][]byte
 	return Receipt{From: n.id, Epoch: Epoch(place.Epoch), Seq: place.Seq, Count: count}, err
 }
 
-func (n *Node) checkPublish(topic string, messages [][]byte, o publishOptions) error {
+func (n *Node) checkPublish(topic string, messages [][]byte, o PublishOption) error {
 	switch {
 	case n.ctx.Err() != nil:
 		return ErrClosed

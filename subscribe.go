@@ -85,19 +85,17 @@ func (c *Cursor) UnmarshalText(text []byte) error {
 }
 
 // ReadOption says where reading starts. By default that is the oldest retained
-// message.
-type ReadOption func(*readOptions)
-
-type readOptions struct {
+// message. Of several, the last counts.
+type ReadOption struct {
 	after Cursor
 	now   bool
 }
 
 // After resumes after a cursor, with no repeat and no hole.
-func After(cursor Cursor) ReadOption { return func(o *readOptions) { *o = readOptions{after: cursor} } }
+func After(cursor Cursor) ReadOption { return ReadOption{after: cursor} }
 
 // FromNow skips the messages that the cluster already has.
-func FromNow() ReadOption { return func(o *readOptions) { *o = readOptions{now: true} } }
+func FromNow() ReadOption { return ReadOption{now: true} }
 
 // Subscribe follows a topic, and yields its messages: each once, and in its
 // publisher's order. The subscription is live when Subscribe returns.
@@ -125,9 +123,9 @@ type Reader struct{ log *topic.Reader }
 // NewReader is [Node.Subscribe] for a caller that wants the error of a bad
 // topic or cursor at once, or that works in batches.
 func (n *Node) NewReader(ctx context.Context, topic string, options ...ReadOption) (*Reader, error) {
-	var o readOptions
-	for _, option := range options {
-		option(&o)
+	var o ReadOption
+	if len(options) > 0 {
+		o = options[len(options)-1]
 	}
 	t, err := n.topics.Follow(topic)
 	switch {

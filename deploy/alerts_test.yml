@@ -2,6 +2,7 @@
 rule_files: [alerts.yml]
 tests:
   - name: a restart is quiet, and lasting trouble is not
+    interval: 1m
     input_series:
       - {series: 'up{job="muster",instance="restarted"}', values: 1 0 1x20}
       - {series: 'muster_ready{instance="restarted"}', values: 1 0 1x20}

@@ -90,10 +90,11 @@ func publishLines(ctx context.Context, node remote, p client.Publication, in io.
 		if p.Body = buf[:end]; end == 0 {
 			continue
 		}
+		var patience time.Duration
 		if durable {
-			p.Key = rand.Text()
+			p.Key, patience = rand.Text(), retryFor
 		}
-		if err := persist(ctx, durable, func() error { return publish(ctx, node, p) }); err != nil {
+		if err := persist(ctx, patience, func() error { return publish(ctx, node, p) }); err != nil {
 			return fmt.Errorf("after %s: %w", count(sent, "line"), err)
 		}
 		sent += bytes.Count(p.Body, []byte("\n"))
@@ -105,9 +106,10 @@ func publishLines(ctx context.Context, node remote, p client.Publication, in io.
 	return fmt.Errorf("after %s: %w", count(sent, "line"), err)
 }
 
-func persist(ctx context.Context, retry bool, try func() error) error {
-	for deadline := time.Now().Add(retryFor); ; time.Sleep(50 * time.Millisecond) {
-		if err := try(); !retry || !client.Transient(err) || ctx.Err() != nil || time.Now().After(deadline) {
+// persist tries again, for a time, while the node is away or not ready.
+func persist(ctx context.Context, patience time.Duration, try func() error) error {
+	for deadline := time.Now().Add(patience); ; time.Sleep(50 * time.Millisecond) {
+		if err := try(); !client.Transient(err) || ctx.Err() != nil || time.Now().After(deadline) {
 			return err
 		}
 	}

@@ -102,17 +102,21 @@ func showWarnings(out *printer, warnings []muster.Warning) {
 
 func healthcheckCommand() *cobra.Command {
 	var ready bool
+	var wait durationFlag
 	cmd := withNode(&cobra.Command{Use: "healthcheck", Short: "Exit 0 if the node runs, with or without peers", Args: takes(0, 0)},
 		func(ctx context.Context, node remote, _ []string) error {
-			ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
-			defer cancel()
 			probe := "/healthz"
 			if ready {
 				probe = "/readyz"
 			}
-			_, err := node.Get(ctx, probe)
-			return err
+			return persist(ctx, time.Duration(wait), func() error {
+				ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+				defer cancel()
+				_, err := node.Get(ctx, probe)
+				return err
+			})
 		})
 	cmd.Flags().BoolVar(&ready, "ready", false, "also require enough peers, and that it has caught up")
+	cmd.Flags().Var(&wait, "wait", "keep asking for this long")
 	return cmd
 }

@@ -132,12 +132,12 @@ func (s *Server) subscribe(w http.ResponseWriter, r *http.Request) {
 func readOptions(r *http.Request) (start muster.ReadOption, asText bool, err error) {
 	query := r.URL.Query()
 	if encoding := query.Get("encoding"); encoding != "" && encoding != "text" && encoding != "base64" {
-		return nil, false, invalid("encoding %.40q: give text or base64", encoding)
+		return start, false, invalid("encoding %.40q: give text or base64", encoding)
 	}
 	// A browser that reconnects repeats its URL, so its header must win.
 	var after muster.Cursor
 	if err := after.UnmarshalText([]byte(cmp.Or(r.Header.Get("Last-Event-ID"), query.Get("after")))); err != nil {
-		return nil, false, err
+		return start, false, err
 	}
 	switch start = muster.After(after); query.Get("from") {
 	case "", "oldest":
@@ -146,7 +146,7 @@ func readOptions(r *http.Request) (start muster.ReadOption, asText bool, err err
 			start = muster.FromNow()
 		}
 	default:
-		return nil, false, invalid("from %.40q: give now or oldest, or resume with after=CURSOR", query.Get("from"))
+		return start, false, invalid("from %.40q: give now or oldest, or resume with after=CURSOR", query.Get("from"))
 	}
 	return start, query.Get("encoding") == "text", nil
 }

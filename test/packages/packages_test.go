@@ -7,6 +7,7 @@ package packages
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strings"
 	"testing"
@@ -57,6 +58,22 @@ func TestGoInstallFromAClone(t *testing.T) {
 		GOBIN=$PWD CGO_ENABLED=0 go install -C clone -buildvcs=true -trimpath ./cmd/muster
 		./muster version; ./muster demo`).Run(t)
 	Contains(t, out, "muster v0.999.0\n", " 0 lost")
+}
+
+// TestTheReadme runs its commands as they are written, but for the tests
+// themselves. Its ports are fixed, so it has a network of its own.
+func TestTheReadme(t *testing.T) {
+	t.Parallel()
+	dir, script := t.TempDir(), ""
+	shell(dir, `git clone --quiet "file://$ROOT" .`).Run(t)
+	for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(string(Must(os.ReadFile(dir+"/README.md"))), -1) {
+		script += strings.Replace(block[1], "go test ./...\n", "", 1)
+	}
+	run := Cmd("unshare", "--net", "--pid", "--fork", "--kill-child", "sh", "-ec", "ip link set lo up\n"+script+"git status --short")
+	run.Dir = dir
+	out := run.Run(t)
+	Contains(t, out, " 0 lost", "\nhello\n", "in use")
+	Lacks(t, out, "??") // the secret must not be left for a commit to take
 }
 
 func TestANewModuleJoinsACluster(t *testing.T) {

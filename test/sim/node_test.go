@@ -171,9 +171,8 @@ func (n *node) attach(to *node, outbound bool) *end {
 func (e *end) member() link.Member { return link.Member{ID: e.peer, Addrs: []addr.Addr{e.addr}} }
 
 func (e *end) drop() {
-	if e.open = false; e.owner.topic != nil {
-		e.owner.topic.gone(e)
-	}
+	e.open = false
+	e.owner.topic.gone(e)
 }
 
 func (e *end) close(why link.End) {
