@@ -13,6 +13,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
+	"github.com/libp2p/go-libp2p/p2p/net/conngater"
 	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
 	"github.com/libp2p/go-libp2p/p2p/transport/websocket"
 	ma "github.com/multiformats/go-multiaddr"
@@ -114,6 +115,14 @@ func TestTheApplicationsTransportIsGatedToo(t *testing.T) {
 	_ = stock.Connect(Context(t), peer.AddrInfo{ID: a.ID(), Addrs: []ma.Multiaddr{ws}})
 	Eventually(t, func() error { return Expect(a.Status().Counters.Refused == 1, "it was not refused") })
 	Equal(t, len(a.Host().Network().Peers()), 0)
+}
+
+func TestAConnectionGaterIsRefusedAndNotIgnored(t *testing.T) {
+	t.Parallel()
+	cfg := plan(t, "a").cfg
+	cfg.HostOptions = []libp2p.Option{libp2p.ConnectionGater(Must(conngater.NewBasicConnectionGater(nil)))}
+	_, err := muster.Start(t.Context(), cfg)
+	Contains(t, fmt.Sprint(err), "gater", "Allow")
 }
 
 func TestTrustedEntry(t *testing.T) {

@@ -85,8 +85,9 @@ type Config struct {
 	// change. Set it to [os.Stderr] in a program that `muster swarm` upgrades.
 	StateLog io.Writer
 
-	// HostOptions go to libp2p. They may not set the identity or the addresses.
-	// Transports given here replace QUIC and TCP, and admission covers them too.
+	// HostOptions go to libp2p. They may not set the identity, the addresses or a
+	// connection gater. Transports given here replace QUIC and TCP, and admission
+	// covers them too.
 	HostOptions []libp2p.Option
 	// KademliaOptions go to Kademlia, after Muster's own: for a record
 	// validator, or the protocol ID of an existing network.

@@ -60,6 +60,24 @@ func TestConnectReachesNOfASet(t *testing.T) {
 	Is(t, err, muster.ErrInvalid)
 }
 
+func TestConnectReachesTwoNamedNodesAtOneName(t *testing.T) {
+	t.Parallel()
+	others, n, name := apart(t)
+	target := muster.Target{Addresses: []string{others[0].ID().String() + "@" + name, others[2].ID().String() + "@" + name}, Need: 2}
+	_, err := n.Connect(Context(t), target)
+	Check(t, err)
+	Equal(t, n.peer(others[1].ID()).State, "")
+}
+
+func TestALargeRequestIsRefusedAtOnceOverTCP(t *testing.T) {
+	t.Parallel()
+	a := plan(t, "a").with(func(c *muster.Config) { c.Listen, c.MaxMessageBytes = []string{"/ip4/127.0.0.1/tcp/0"}, 100 }).start()
+	b := plan(t, "b", a.Addresses()...).start()
+	whole(t, a, b)
+	_, err := b.Request(Context(t), a.ID(), "ping", make([]byte, 1<<20))
+	Is(t, err, muster.ErrTooLarge)
+}
+
 func TestKademliaFindsANodeThatMoved(t *testing.T) {
 	t.Parallel()
 	nodes := cluster(t, 3)

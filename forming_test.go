@@ -177,6 +177,36 @@ func TestANewKeyAtTheSameAddress(t *testing.T) {
 	Equal(t, strings.Count(a.log.String(), "another node now has"), 1)
 }
 
+func TestADeadNodesAddressGoesToAnotherCluster(t *testing.T) {
+	t.Parallel()
+	nodes := cluster(t, 2)
+	a, old := nodes[0], nodes[1].stop()
+	other := plan(t, "other").with(func(c *muster.Config) { c.Listen, c.Cluster = old.cfg.Listen, "other" }).start()
+	Eventually(t, func() error { return Expect(len(a.peer(old.id()).Addresses) == 0, "%+v", a.peer(old.id())) })
+	Equal(t, len(a.Peers())+len(other.Peers()), 1)
+	Equal(t, a.Status().Connected, 0)
+}
+
+func TestAHealthyClusterHasNoFault(t *testing.T) {
+	t.Parallel()
+	dns := newDNS(t)
+	nodes, ips, _ := behindOneName(t, dns, 2)
+	_, port, _ := strings.Cut(nodes[0].address(), ":")
+	Check(t, dns.Set("peers.test", ips...))
+	Check(t, dns.Set("both.test", ips[0], "::1")) // where nobody listens
+	for _, n := range nodes {
+		n.cfg.Seeds = []string{nodes[0].id().String() + "@peers.test:" + port, "both.test:" + port}
+		n.start()
+	}
+	whole(t, nodes...)
+	for _, n := range nodes {
+		Eventually(t, func() error {
+			warnings := n.Status().Warnings
+			return Expect(strings.Contains(fmt.Sprint(warnings), "both.test") && !warnings[0].Fault, "%v", warnings)
+		})
+	}
+}
+
 func TestForgetting(t *testing.T) {
 	t.Parallel()
 	nodes := cluster(t, 3, func(c *muster.Config) {

@@ -161,6 +161,29 @@ func TestDamageThatNobodyCanMendCostsOnlyThatPart(t *testing.T) {
 	Equal(t, a.start().read("t").accountFor(1, 20), 1)
 }
 
+func TestAReaderWaitsOnceForMuchDamage(t *testing.T) {
+	t.Parallel()
+	a := plan(t, "a").start()
+	bodies := numbered(1, 100, 40)
+	a.publish("t", bodies...)
+	a.stop()
+	for _, body := range bodies[:99] {
+		a.spoil(body)
+	}
+	r := a.start().read("t")
+	Equal(t, r.next().Gap.First, 1)
+	Equal(t, a.topic("t").Missed, 99)
+}
+
+func TestWhatIsPublishedAfterASubscribeIsNeverSkippedInSilence(t *testing.T) {
+	t.Parallel()
+	a := plan(t, "a").with(smallLog).start()
+	r := a.read("t")
+	a.publish("t", numbered(1, 500, 200)...)
+	a.trimmedTo("t", 32<<10)
+	Equal(t, r.accountFor(1, 500) > 0, true)
+}
+
 func snapshot(dir string) (listing string) {
 	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, _ error) error {
 		data, _ := os.ReadFile(path)

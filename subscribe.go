@@ -94,7 +94,8 @@ type ReadOption struct {
 // After resumes after a cursor, with no repeat and no hole.
 func After(cursor Cursor) ReadOption { return ReadOption{after: cursor} }
 
-// FromNow skips the messages that the cluster already has.
+// FromNow skips the messages that the cluster already has. A reader that resumes
+// by cursor skips nothing, so it gets those of them that this node fetched later.
 func FromNow() ReadOption { return ReadOption{now: true} }
 
 // Subscribe follows a topic, and yields its messages: each once, and in its

@@ -2,7 +2,7 @@
 #
 #   muster secret | docker secret create muster-secret -
 #   docker node update --label-add muster=true HOST
-#   docker stack deploy -c deploy/stack-global.yml app
+#   docker stack deploy --resolve-image never -c deploy/stack-global.yml app
 version: "3.8"
 
 services:

@@ -82,7 +82,9 @@ type Machine struct {
 	publishers map[peer.ID]*publisher
 	busy       []*publisher // those that need a look, now or later
 	repairs    []*repair
-	absent     bool
+
+	absent, wasAbsent bool
+	returned          time.Time // when the last absent member came back
 
 	// Of the Step under way.
 	now, wake time.Time
@@ -93,7 +95,7 @@ type source struct {
 	Source
 	claims   map[stream.ID]*claim
 	complete bool      // all its heads have come
-	sent     time.Time // when it last sent a batch that was taken
+	sent     time.Time // when it was last seen to be at work
 }
 
 // claim is one source's head of one stream.
@@ -179,6 +181,13 @@ func (m *Machine) Gone(from Source) {
 // SetAbsent says whether a member that may hold messages is out of reach.
 func (m *Machine) SetAbsent(absent bool) { m.absent = absent }
 
+// Busy notes when a source's connection last carried data in bulk, of any topic.
+func (m *Machine) Busy(from Source, at time.Time) {
+	if s := m.sources[from]; s != nil {
+		s.sent = latest(s.sent, at)
+	}
+}
+
 // Expects reports whether the batch that starts at first is the one to take
 // next. Any other is a repeat, or out of turn, and will be asked for in its turn.
 func (m *Machine) Expects(id stream.ID, first uint64) bool {
@@ -189,9 +198,7 @@ func (m *Machine) Expects(id stream.ID, first uint64) bool {
 // Took notes that a batch has been entered in the ledger, and reports whether
 // Step is due. In live delivery it is not.
 func (m *Machine) Took(now time.Time, from Source, id stream.ID) bool {
-	if s := m.sources[from]; s != nil {
-		s.sent = now
-	}
+	m.Busy(from, now)
 	p := m.publishers[id.Publisher]
 	if p == nil {
 		return false

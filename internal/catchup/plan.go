@@ -11,6 +11,10 @@ import (
 // Step returns what is due. After a Gap, it must be called again.
 func (m *Machine) Step(now time.Time) []Action {
 	m.now, m.wake, m.actions = now, time.Time{}, nil
+	if m.wasAbsent && !m.absent {
+		m.returned = now
+	}
+	m.wasAbsent = m.absent
 	slices.SortFunc(m.busy, func(a, b *publisher) int { return cmp.Compare(a.id, b.id) })
 	m.busy = slices.DeleteFunc(m.busy, func(p *publisher) bool {
 		if p.busy = m.plan(p); len(p.claims) == 0 {
@@ -129,8 +133,11 @@ func (m *Machine) unblock(p *publisher, offers []*claim, next uint64) {
 	}
 	// If the publisher itself has dropped it, that was retention. And a newcomer
 	// has no claim on what was dropped before it came.
-	p.patient = m.absent && m.ledger.Knows(p.id) && !slices.ContainsFunc(offers, (*claim).direct)
-	if !m.due(p.blocked.Add(m.patience(p.patient))) {
+	hope, until := m.ledger.Knows(p.id) && !slices.ContainsFunc(offers, (*claim).direct), p.blocked.Add(Settle)
+	if p.patient = hope && m.absent; hope {
+		until = m.hopeUntil(p.blocked)
+	}
+	if !m.due(until) {
 		m.due(m.now.Add(Settle)) // the absent may have come back with nothing
 		return
 	}
@@ -144,11 +151,13 @@ func (m *Machine) unblock(p *publisher, offers []*claim, next uint64) {
 	m.wake = m.now
 }
 
-func (m *Machine) patience(forAbsent bool) time.Duration {
-	if forAbsent {
-		return Grace
+// hopeUntil returns when to stop waiting for a holder. A node that has just
+// returned has its time to say what it holds.
+func (m *Machine) hopeUntil(since time.Time) time.Time {
+	if m.absent {
+		return since.Add(Grace)
 	}
-	return Settle
+	return latest(since, m.returned).Add(Settle)
 }
 
 // ask moves a publisher's want to c, or cancels it if c is nil.

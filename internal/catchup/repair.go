@@ -42,7 +42,11 @@ func (m *Machine) planRepair(r *repair) bool {
 	if p := m.publishers[r.id.Publisher]; p != nil {
 		holders = slices.DeleteFunc(slices.Clone(p.claims), func(c *claim) bool { return c.ID != r.id || !c.Holds(r.First) })
 	}
-	if m.due(r.since.Add(m.patience(m.absent || len(holders) > 0))) {
+	until := m.hopeUntil(r.since)
+	if len(holders) > 0 {
+		until = latest(r.since, m.returned).Add(Grace)
+	}
+	if m.due(until) {
 		m.actions = append(m.actions, Lost{r.id, r.Range})
 		return true
 	}

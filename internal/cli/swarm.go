@@ -93,23 +93,23 @@ func checkNodeSettings(layout swarm.Layout) error {
 }
 
 func upgradeCommand() *cobra.Command {
-	var image string
-	var services []string
+	var to swarm.Release
 	timeout := durationFlag(time.Minute)
 	cmd := &cobra.Command{
 		Use: "upgrade STACK --image IMAGE", Short: "Move to another image, one node at a time", Args: takes(1, 1),
 		Long: "Replace one node at a time, and go on only when it has rejoined and caught up. If one does\nnot, roll back and exit 1. After Ctrl-C, run it again to carry on.",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if image == "" {
+			if to.Services = splitAll(to.Services); to.Image == "" {
 				return usagef("--image is missing; give the image to move to")
 			}
 			return onStack(cmd, args[0], func(s *swarm.Stack) error {
-				return s.Upgrade(cmd.Context(), image, splitAll(services), time.Duration(timeout))
+				return s.Upgrade(cmd.Context(), to, time.Duration(timeout))
 			})
 		},
 	}
-	cmd.Flags().StringVar(&image, "image", "", "the image to move to; its tag may be the same as before")
-	cmd.Flags().StringArrayVar(&services, "service", nil, "upgrade only this service")
+	cmd.Flags().StringVar(&to.Image, "image", "", "the image to move to; its tag may be the same as before")
+	cmd.Flags().StringVar(&to.Rollback, "rollback-image", "", "the image to roll back to, in place of the one that runs now")
+	cmd.Flags().StringArrayVar(&to.Services, "service", nil, "upgrade only this service")
 	cmd.Flags().Var(&timeout, "timeout", "how long a node has to rejoin and catch up")
 	return cmd
 }

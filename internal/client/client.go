@@ -66,7 +66,7 @@ func (e *Error) Error() string { return e.Message }
 // Transient reports whether the same call may work a little later.
 func Transient(err error) bool {
 	e, answered := errors.AsType[*Error](err)
-	return err != nil && (!answered || e.Status == http.StatusServiceUnavailable)
+	return err != nil && (!answered || e.Status == http.StatusServiceUnavailable || e.Code == "timeout")
 }
 
 // Open makes a call, and returns the response if it is a success.

@@ -86,8 +86,7 @@ func (s *server) start(topic string) error {
 	read, missed := new(atomic.Uint64), new(atomic.Uint64)
 	s.topic, s.read, s.missed = topic, read, missed
 	s.expiry = time.AfterFunc(lease, func() { _ = s.stop(topic) })
-	reader.Cursor() // from here on, what retention takes is a gap
-	go func() {     // it ends with the topic, or the node
+	go func() { // it ends with the topic, or the node
 		for m, err := reader.Next(context.Background()); err == nil; m, err = reader.Next(context.Background()) {
 			if m.Gap == nil {
 				read.Add(1)

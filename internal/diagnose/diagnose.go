@@ -176,12 +176,13 @@ func (fs *findings) seedAddrs(s membership.SeedView) {
 	reached := slices.ContainsFunc(s.Addrs, func(a membership.AddrView) bool { return a.State == membership.AddrConnected })
 	// One finding for a host and port: the most telling of QUIC's and TCP's.
 	worst, fine := map[addr.Addr]membership.AddrView{}, map[addr.Addr]bool{}
+	familyWorks := map[bool]bool{} // by whether it is IPv4
 	for _, a := range s.Addrs {
 		place := a.Addr
 		place.Transport = addr.QUIC
 		switch {
 		case a.State == membership.AddrConnected, a.State == membership.AddrSelf:
-			fine[place] = true
+			fine[place], familyWorks[place.IP.Is4()] = true, true
 		case a.State != membership.AddrIdle && a.Cause > worst[place].Cause:
 			worst[place] = a
 		}
@@ -194,6 +195,9 @@ func (fs *findings) seedAddrs(s membership.SeedView) {
 		}
 		// A shared name has other nodes behind it than the one that is wanted.
 		f.About, f.Fault, f.Logged, f.Passing = place.String(), a.Cause != link.UnexpectedID || !reached, true, !a.Cause.Rejected()
+		if v4 := place.IP.Is4(); a.Peer == "" && familyWorks[!v4] && !familyWorks[v4] {
+			f.Fault = false // the name has both kinds of record, and the nodes use one
+		}
 		if a.Peer == "" {
 			fs.add(f, "the seed %s leads to %s: %s", s.Seed, a.Addr, a.Reason)
 		} else {

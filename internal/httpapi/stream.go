@@ -108,6 +108,11 @@ func (s *Server) subscribe(w http.ResponseWriter, r *http.Request) {
 	}
 	w.Header().Set("Muster-Cursor", reader.Cursor().String())
 	out, encoder := openStream(w, r), lineEncoder{asText: asText}
+	if out.sse && start == muster.FromNow() {
+		// Otherwise a browser that reconnects before the first message gets a new "now".
+		out.buf = append(out.buf, "id: "+reader.Cursor().String()+"\n\n"...)
+		_ = out.flush() // the next write fails too
+	}
 	for r.Method != http.MethodHead {
 		m, err := reader.Next(r.Context())
 		if err != nil {

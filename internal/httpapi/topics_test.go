@@ -47,6 +47,7 @@ func TestServerSentEventsResume(t *testing.T) {
 	a := serve(t)
 	const sse = "Accept: text/event-stream"
 	events := a.open("/v1/topics/t?from=now", sse)
+	Equal(t, events.text()+events.text(), "id: "+events.header.Get("Muster-Cursor"))
 	a.answers(200, "POST /v1/topics/t?split=lines", "one\ntwo\n")
 	Equal(t, events.header.Get("Content-Type"), "text/event-stream")
 	id, data := strings.TrimPrefix(events.text(), "id: "), decode(strings.TrimPrefix(events.text(), "data: "))

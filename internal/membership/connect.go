@@ -182,10 +182,12 @@ func (s *search) probe(t seed.Target) bool {
 		return false
 	}
 	outcome := s.actor.dial(s.ctx, t.Addr, false, func(id peer.ID) error {
+		// An address is probed once, whichever of several seeds led there first.
+		named := id == t.ID || slices.ContainsFunc(s.goal.Seeds, func(each seed.Seed) bool { return each.ID == id })
 		switch {
-		case t.ID != "" && id != t.ID, len(s.goal.IDs) > 0 && !slices.Contains(s.goal.IDs, id):
+		case t.ID != "" && !named, len(s.goal.IDs) > 0 && !slices.Contains(s.goal.IDs, id):
 			return errNotWanted
-		case t.ID == "" && len(s.goal.IDs) == 0:
+		case !named && len(s.goal.IDs) == 0:
 			return s.actor.Vet(id, t.Addr)
 		}
 		return nil

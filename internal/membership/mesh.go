@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"hash/fnv"
 	"slices"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 )
@@ -57,6 +58,13 @@ func (m *Machine) chooseMesh() {
 	}
 	sparse := alive > FullMesh || m.mesh.sparse && alive >= fullAgain
 	slices.SortFunc(all, func(a, b *member) int { return cmp.Compare(a.score, b.score) })
+	if !sparse && len(all)-alive > maxAbsent {
+		// The likeliest first, or those that are long gone would crowd them out.
+		slices.SortStableFunc(all, func(a, b *member) int {
+			p, q := m.book.Get(a.id), m.book.Get(b.id)
+			return cmp.Or(cmp.Compare(min(len(q.Records), 1), min(len(p.Records), 1)), cmp.Compare(p.Idle/time.Minute, q.Idle/time.Minute))
+		})
+	}
 
 	m.mesh = mesh{sparse: sparse, set: map[peer.ID]bool{}}
 	live, absent := 0, 0

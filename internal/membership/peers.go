@@ -26,6 +26,8 @@ func (e Linked) apply(m *Machine) {
 		i, _ := m.searchLinked(e.ID)
 		m.linked = slices.Insert(m.linked, i, p)
 		m.mesh.stale = true
+	} else if news {
+		Sees{From: e.ID}.apply(m) // that was the word of the process before
 	}
 	if news {
 		// Connections come and go in a large mesh, and that is nobody's news.
@@ -208,17 +210,17 @@ func (m *Machine) Vet(id peer.ID, dialed addr.Addr) error {
 	if !dialed.IsZero() {
 		return fmt.Errorf("%s is not on the trust list", id)
 	}
+	for _, ep := range m.endpoints {
+		if ep.outcome.Peer == id && ep.outcome.Cause == link.UnexpectedID {
+			return fmt.Errorf("%s posed as a seed, and no member vouches for it", id)
+		}
+	}
 	// A trusted seed is how others enter, so it takes calls from the start.
 	if slices.Contains(m.cfg.Trust, m.cfg.Self) {
 		return nil
 	}
 	if len(m.linked) == 0 {
 		return errors.New("this node has not yet entered through a trusted seed")
-	}
-	for _, ep := range m.endpoints {
-		if ep.outcome.Peer == id && ep.outcome.Cause == link.UnexpectedID {
-			return fmt.Errorf("%s posed as a seed, and no member vouches for it", id)
-		}
 	}
 	return nil
 }

@@ -64,6 +64,28 @@ func TestANodeThatMovesAThousandTimes(t *testing.T) {
 	Equal(t, len(s.dials[parseAddr("10.2.0.1")]), 1)
 }
 
+func TestARestartedPeerNoLongerVouchesForItsOldNeighbours(t *testing.T) {
+	s := newScenario(1)
+	s.run("start 10.0.0.1; called by b 10.0.0.2; sees b c=10.0.0.3")
+	again := *s.linkTo(ID("b"))
+	again.Nonce++
+	s.step(Linked{again})
+	c, _ := s.Peer(ID("c"))
+	Equal(t, c.SeenBy, 0)
+}
+
+func TestPeersThatAreLongGoneDoNotCrowdOutTheLiveOnes(t *testing.T) {
+	s := newScenario(1)
+	s.run("start 10.0.0.1")
+	for i := range 300 {
+		s.run(fmt.Sprintf("called by old%d 10.1.%d.%d; lost old%[1]d", i, i/250, 1+i%250))
+	}
+	s.run("advance 5m; called by b 10.0.0.2; called by c 10.0.0.3; called by d 10.0.0.4; start 10.0.0.1; advance 1s")
+	for _, live := range []string{"10.0.0.2", "10.0.0.3", "10.0.0.4"} {
+		Equal(t, len(s.dials[parseAddr(live)]), 1)
+	}
+}
+
 // TestAnyEventsKeepTheInvariants feeds the machine events in no sensible order.
 func TestAnyEventsKeepTheInvariants(t *testing.T) {
 	for seed := range uint64(100) {

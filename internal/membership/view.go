@@ -93,6 +93,8 @@ func (m *Machine) viewTarget(t seed.Target) AddrView {
 	switch {
 	case m.isLocal(t.Addr), ep.outcome.Cause == link.Self && occupant == nil:
 		v.State, v.Outcome = AddrSelf, link.Outcome{Peer: m.cfg.Self}
+	case t.ID == m.cfg.Self:
+		v.State = AddrIdle // the seed names this node, so there is nobody to look for
 	case occupant != nil && t.ID != "" && t.ID != occupant.id:
 		reason := fmt.Sprintf("the seed names %s, but %s answered", t.ID, occupant.id)
 		v.State, v.Outcome = AddrRejected, link.Outcome{Peer: occupant.id, Cause: link.UnexpectedID, Reason: reason}

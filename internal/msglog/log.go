@@ -163,6 +163,13 @@ func (l *Log) take(e *entry, seal []byte) {
 // roll begins a new segment, or reopens the last if it is empty.
 func (l *Log) roll() error {
 	old := l.active()
+	// A power cut must not leave the new segment and take the old one's end. With
+	// its index whole, bodies that are lost are fetched again into their places.
+	if l.index != nil {
+		if err := l.index.Sync(); err != nil {
+			return err
+		}
+	}
 	s := l.newSegment(old.end)
 	index, err := os.OpenFile(s.indexPath(), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
@@ -290,7 +297,7 @@ func (l *Log) At(offset uint64) (Record, error) {
 }
 
 // Following returns up to n batches that come straight after a record, which At
-// has just returned.
+// or Find has just returned.
 func (l *Log) Following(r Record, n int) (records []Record) {
 	s := l.segments[sort.Search(len(l.segments), func(i int) bool { return l.segments[i].end > r.Offset })]
 	for e := s.at(r.End()); len(records) < n && e != nil && e.Kind == Batch && e.Offset == r.End(); e = s.at(r.End()) {

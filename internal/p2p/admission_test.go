@@ -77,6 +77,16 @@ func TestConnectionsThatNeverProveTheSecretAreBoundedAndClosed(t *testing.T) {
 	Equal(t, len(h.libp2p.Network().Peers()), 1)
 }
 
+func TestOneAddressThatOpensSocketsAndSaysNothingKeepsNobodyOut(t *testing.T) {
+	h, member := newHost(t, "host"), newHost(t, "member")
+	for range maxConnsPerIP {
+		conn := Must(net.Dial("tcp", fmt.Sprint("127.0.0.1:", h.Addrs()[0].Port)))
+		defer conn.Close()
+		Must(conn.Read(make([]byte, 1))) // the host has taken it
+	}
+	Equal(t, member.Dial(Context(t), h.Addrs()[0], false, anybody).Reason, "")
+}
+
 func TestNodesThatDialEachOtherAtOnceKeepOneConnection(t *testing.T) {
 	a, b := newHost(t, "a"), newHost(t, "b")
 	outcomes := make(chan link.Outcome)

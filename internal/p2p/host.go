@@ -141,6 +141,10 @@ func (h *Host) options() []libp2p.Option {
 		if len(c.ListenAddrs) > 0 || c.AddrsFactory != nil || c.PeerKey != nil || c.Insecure || c.EnableAutoRelay {
 			return errors.New("options may not set the identity, the addresses, auto-relay or NoSecurity; use Key, Listen, Advertise and Relay")
 		}
+		if c.ConnectionGater != nil {
+			// It would be asked about a seed before the ID is known, or not at all.
+			return errors.New("options may not set a connection gater; use Secrets and Allow")
+		}
 		var opts []libp2p.Option
 		if c.Transports == nil {
 			// With SO_REUSEPORT, two nodes on one port would share it in silence.

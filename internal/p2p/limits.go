@@ -12,6 +12,7 @@ const (
 	maxConns        = 2048
 	maxConnsPerIP   = 512
 	maxConnsPerPeer = 16
+	maxHandshakes   = 2 * maxConnsPerIP // so that no one address can take them all
 	maxGreeting     = 256
 	maxPeerStreams  = 512
 	maxHello        = 4 << 10
@@ -31,7 +32,7 @@ func resourceLimits(c *libp2p.Config) error {
 	unlimited := rcmgr.InfiniteLimits
 	limits := rcmgr.PartialLimitConfig{
 		System:      rcmgr.ResourceLimits{Conns: maxConns, Streams: 8 * maxConns},
-		Transient:   rcmgr.ResourceLimits{ConnsInbound: maxGreeting},
+		Transient:   rcmgr.ResourceLimits{ConnsInbound: maxHandshakes},
 		PeerDefault: rcmgr.ResourceLimits{Conns: maxConnsPerPeer, StreamsInbound: maxPeerStreams},
 		// Every connection that Dial makes is booked to one of these.
 		Peer: map[peer.ID]rcmgr.ResourceLimits{

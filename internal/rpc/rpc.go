@@ -4,7 +4,6 @@ package rpc
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -185,13 +184,18 @@ func Call(ctx context.Context, stream network.Stream, service string, body []byt
 		// A little over, so that the caller's own deadline is the one it sees.
 		request.Timeout = int64(time.Until(deadline) + time.Second)
 	}
-	// A refusal can end the write early, and still be there to read.
-	writeErr := wire.Write(stream, request)
+	// A refusal can come while the write waits for a window that will never open.
+	var writing sync.WaitGroup
+	writing.Go(func() { _ = wire.Write(stream, request) }) // if it fails, so does the read
 	var reply wire.Reply
-	if err := wire.Read(bufio.NewReader(stream), &reply, wire.MaxFrame); ctx.Err() != nil {
+	err := wire.Read(bufio.NewReader(stream), &reply, wire.MaxFrame)
+	if err != nil || reply.GetFailure() != wire.Failure_FAILURE_NONE {
+		_ = stream.Reset()
+	}
+	if writing.Wait(); ctx.Err() != nil {
 		return nil, ctx.Err()
 	} else if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrBroken, cmp.Or(writeErr, err))
+		return nil, fmt.Errorf("%w: %w", ErrBroken, err)
 	}
 	return result(service, &reply)
 }

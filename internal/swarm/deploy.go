@@ -39,7 +39,7 @@ func (s *Stack) Deploy(ctx context.Context, l Layout, timeout time.Duration) err
 		if err != nil {
 			return err
 		}
-		if err := (&rollout{s, all, img.auth, timeout}).run(ctx, changes); err != nil {
+		if err := (&rollout{Stack: s, all: all, auth: img.auth, timeout: timeout}).run(ctx, changes); err != nil {
 			return err
 		}
 		if len(all) > l.Nodes {
@@ -68,6 +68,10 @@ func (d *deployment) create(ctx context.Context, img image, timeout time.Duratio
 	if err != nil {
 		return nil, err
 	}
+	nodes, err := d.survey(ctx, existing)
+	if err != nil {
+		return nil, err
+	}
 	var awaited []swarm.Service
 	for i, host := range hosts {
 		spec := d.layout.spec(i, host, f)
@@ -83,7 +87,7 @@ func (d *deployment) create(ctx context.Context, img image, timeout time.Duratio
 			})
 			awaited = append(awaited, swarm.Service{ID: created.ID, Spec: spec})
 		case old.Spec.Labels[labelSpec] != spec.Labels[labelSpec] || imageOf(*old) != img.pinned:
-			changes = append(changes, change{*old, replaceWith(spec), replaceWith(old.Spec)})
+			changes = append(changes, change{*old, replaceWith(spec), replaceWith(old.Spec), down(nodes, spec.Name)})
 		default:
 			awaited = append(awaited, *old)
 		}
@@ -95,14 +99,12 @@ func (d *deployment) create(ctx context.Context, img image, timeout time.Duratio
 	if err != nil {
 		return nil, err
 	}
-	var before []swarm.Task
-	if len(existing) > 0 {
-		if before, err = d.tasks(ctx, existing...); err != nil {
-			return nil, err
-		}
+	before, err := d.tasks(ctx, existing...)
+	if err != nil {
+		return nil, err
 	}
 	d.say("waiting for the nodes to find each other")
-	return changes, (&rollout{d.Stack, all, img.auth, timeout}).await(ctx, awaited, before)
+	return changes, (&rollout{Stack: d.Stack, all: all, auth: img.auth, timeout: timeout}).excusing(changes).await(ctx, awaited, before)
 }
 
 // replaceWith also forces new tasks, which is how they are told from the old.

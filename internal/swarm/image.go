@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -20,12 +21,17 @@ type image struct {
 	auth   string
 }
 
+var imageID = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
+
 func isPinned(name string) bool { return strings.Contains(name, "sha256:") }
 
 // pin finds what a name stands for now. A tag would not do: after a rebuild it
 // would change nothing, and a rollback to it would start the bad image again.
 func (s *Stack) pin(ctx context.Context, name string) (image, error) {
 	local, localErr := s.docker.ImageInspect(ctx, name)
+	if localErr != nil && imageID.MatchString(name) {
+		return image{tag: name, pinned: name}, nil // only the hosts that run it need have it
+	}
 	named, err := reference.ParseNormalizedNamed(name)
 	// An image that was built here, and never pushed, is in no registry.
 	if localErr == nil && (err != nil || len(local.RepoDigests) == 0 || strings.HasPrefix(name, "sha256:")) {

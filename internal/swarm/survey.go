@@ -78,6 +78,9 @@ func isNode(spec swarm.ServiceSpec) bool {
 
 // tasks returns the tasks of some services, old ones too, oldest first.
 func (s *Stack) tasks(ctx context.Context, services ...swarm.Service) ([]swarm.Task, error) {
+	if len(services) == 0 {
+		return nil, nil // no filter would be every task
+	}
 	filters := client.Filters{}
 	for _, service := range services {
 		filters.Add("service", service.ID)

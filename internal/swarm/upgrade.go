@@ -21,23 +21,30 @@ func unfinished(service swarm.Service) bool { return service.Spec.Labels[labelPr
 
 func imageOf(service swarm.Service) string { return service.Spec.TaskTemplate.ContainerSpec.Image }
 
-// Upgrade moves the named services, or all the nodes, to an image, one at a time.
-func (s *Stack) Upgrade(ctx context.Context, tag string, named []string, timeout time.Duration) error {
-	img, err := s.pin(ctx, tag)
+// Release is what Upgrade moves to.
+type Release struct {
+	Image    string
+	Rollback string   // or "" for what each service runs now
+	Services []string // or none for all the nodes
+}
+
+// Upgrade moves services to an image, one at a time.
+func (s *Stack) Upgrade(ctx context.Context, to Release, timeout time.Duration) error {
+	img, err := s.pin(ctx, to.Image)
 	if err != nil {
 		return err
 	}
 	return s.locked(ctx, func(ctx context.Context) error {
-		all, err := s.someServices(ctx, named)
+		all, err := s.someServices(ctx, to.Services)
 		if err != nil {
 			return err
 		}
-		chosen, err := s.choose(all, named, img)
+		chosen, err := s.choose(all, to.Services, img)
 		if err != nil || len(chosen) == 0 {
 			return err
 		}
-		r := &rollout{s, all, img.auth, timeout}
-		changes, err := r.planUpgrade(ctx, chosen, img)
+		r := &rollout{Stack: s, all: all, auth: img.auth, timeout: timeout}
+		changes, err := r.planUpgrade(ctx, chosen, img, to.Rollback)
 		if err == nil {
 			err = r.run(ctx, changes)
 		}
@@ -74,47 +81,28 @@ func (s *Stack) choose(all []swarm.Service, named []string, img image) ([]swarm.
 	return chosen, nil
 }
 
-func (r *rollout) planUpgrade(ctx context.Context, chosen []swarm.Service, img image) ([]change, error) {
-	nodes, err := r.survey(ctx, r.all)
+func (r *rollout) planUpgrade(ctx context.Context, chosen []swarm.Service, img image, rollback string) ([]change, error) {
+	nodes, err := r.look(ctx)
 	if err != nil {
 		return nil, err
 	}
-	var hosts []string
-	down := map[string]bool{}
-	for _, n := range nodes {
-		down[n.Service] = down[n.Service] || !n.Ready
-		if n.task.NodeID != "" && slices.ContainsFunc(chosen, func(service swarm.Service) bool { return service.ID == n.task.ServiceID }) {
-			hosts = append(hosts, n.task.NodeID)
-		}
-	}
-	// What an interrupted run left half done goes first, since it is down already.
-	rank := func(service swarm.Service) int {
-		switch {
-		case !unfinished(service):
-			return 2
-		case down[service.Spec.Name]:
-			return 0
-		}
-		return 1
-	}
-	slices.SortStableFunc(chosen, func(a, b swarm.Service) int { return rank(a) - rank(b) })
-	if err := cmp.Or(r.requireWhole(ctx, chosen[0]), ctx.Err()); err != nil {
-		return nil, err
-	}
-	r.say("checking that each host has %s (%.19s)", img.tag, img.pinned)
-	if err := r.checkImage(ctx, img, hosts); err != nil {
-		return nil, err
-	}
-
 	var changes []change
+	var hosts []string
+	unproven := map[image][]string{} // what a rollback would need, and on which hosts
 	for _, service := range chosen {
-		labels := service.Spec.Labels
-		previous := image{tag: cmp.Or(labels[labelPreviousTag], labels[labelImage], imageOf(service)), pinned: labels[labelPrevious]}
-		if previous.pinned == "" {
-			previous.pinned = r.pinRunning(ctx, service, nodes)
+		previous, err := r.previous(ctx, service, nodes, img, rollback)
+		if err != nil {
+			return nil, err
+		}
+		for _, n := range nodes {
+			if host := n.task.NodeID; host != "" && n.task.ServiceID == service.ID {
+				if hosts = append(hosts, host); previous.pinned != n.Image && !unfinished(service) {
+					unproven[previous] = append(unproven[previous], host)
+				}
+			}
 		}
 		changes = append(changes, change{
-			service: service,
+			service: service, excused: unfinished(service) && down(nodes, service.Spec.Name),
 			apply: func(spec *swarm.ServiceSpec) {
 				setImage(spec, img)
 				spec.Labels[labelPrevious], spec.Labels[labelPreviousTag] = previous.pinned, previous.tag
@@ -125,6 +113,18 @@ func (r *rollout) planUpgrade(ctx context.Context, chosen []swarm.Service, img i
 			},
 		})
 	}
+	if err := cmp.Or(r.excusing(changes).requireWhole(ctx, chosen[0].Spec.Name), ctx.Err()); err != nil {
+		return nil, err
+	}
+	r.say("checking that each host has %s (%.19s)", img.tag, img.pinned)
+	if err := r.checkImage(ctx, img, hosts); err != nil {
+		return nil, err
+	}
+	for previous, hosts := range unproven {
+		if err := r.checkImage(ctx, previous, hosts); err != nil {
+			return nil, fmt.Errorf("a rollback would fail, unless --rollback-image names another: %w", err)
+		}
+	}
 	return changes, nil
 }
 
@@ -132,20 +132,26 @@ func setImage(spec *swarm.ServiceSpec, img image) {
 	spec.TaskTemplate.ContainerSpec.Image, spec.Labels[labelImage] = img.pinned, img.tag
 }
 
-// pinRunning returns what to roll a service back to. If it was deployed by a tag,
+// previous returns what to roll a service back to. If it was deployed by a tag,
 // that may have moved since, and only a running container remembers from where.
-func (r *rollout) pinRunning(ctx context.Context, service swarm.Service, nodes []Node) string {
-	tag := imageOf(service)
-	if isPinned(tag) {
-		return tag
+func (r *rollout) previous(ctx context.Context, service swarm.Service, nodes []Node, next image, given string) (image, error) {
+	labels, now := service.Spec.Labels, imageOf(service)
+	found := image{tag: cmp.Or(labels[labelPreviousTag], labels[labelImage], now), pinned: cmp.Or(labels[labelPrevious], now)}
+	if given != "" {
+		return r.pin(ctx, given)
+	} else if isPinned(found.pinned) {
+		return found, nil
 	}
 	for _, n := range nodes {
-		if n.Image == tag {
+		if n.Image == now {
 			if id := r.runningImage(ctx, n.task); id != "" {
-				return id
+				return image{tag: found.tag, pinned: id}, nil
 			}
 		}
 	}
-	r.say("%s: it runs the tag %s, and none of its tasks is on this manager; a rollback would use that tag, as it stands now", service.Spec.Name, tag)
-	return tag
+	if moved, err := r.pin(ctx, found.pinned); err == nil && moved.pinned == next.pinned {
+		return found, fmt.Errorf("%s runs the tag %s, which now names the new image, and has no task on this manager to tell the old one from; "+
+			"give --rollback-image, with the ID that `docker inspect -f '{{.Image}}' CONTAINER` prints on its host", service.Spec.Name, now)
+	}
+	return found, nil
 }

@@ -35,7 +35,8 @@ type feed struct {
 	serving map[peer.ID]*position
 	active  []*position // those that the log is ahead of, in turn
 	once    []position
-	ownNext uint64 // the first of this node's own messages that it has not been sent
+	ownNext uint64    // the first of this node's own messages that it has not been sent
+	moved   time.Time // when that last rose
 }
 
 // position is how far a peer has been sent a stream.
@@ -187,9 +188,9 @@ func (f *feed) nextRecords(records []msglog.Record) []msglog.Record {
 		f.active = slices.Delete(f.active, 0, 1)
 		r, ok := find(p)
 		if ok {
-			if p.next = r.Last + 1; p.id == t.own {
-				f.ownNext = max(f.ownNext, p.next)
-				t.pacer.moved = time.Now()
+			if p.next = r.Last + 1; p.id == t.own && p.next > f.ownNext {
+				f.ownNext, f.moved = p.next, time.Now()
+				t.pacer.sent += r.Size
 				t.sent.fire()
 			}
 		}

@@ -13,56 +13,84 @@ import (
 const (
 	// floorRate, in bytes a second, is as far as the few can slow a publisher.
 	floorRate = 4 << 20
-	// stalledAfter is when followers that take nothing count as the few.
+	// stalledAfter is when a follower that takes nothing stops counting for most.
 	stalledAfter = time.Second
+	// maxCredit lets small messages through in runs, since timers are coarse.
+	maxCredit = 64 << 10
 )
 
 // pacer is guarded by the topic's lock, but for due.
 type pacer struct {
 	due   atomic.Bool // a follower was behind after the last batch
 	bytes uint64      // of this run's stream
-	moved time.Time   // when a follower was last sent some of it
-	floor time.Time   // when what has been let through is paid for, at floorRate
+
+	// debt is the bytes that were let through and are not yet paid for: by the
+	// time since settled, or by what has been sent since, to all followers.
+	debt, sent int
+	settled    time.Time
 }
 
-// stragglers counts the connected followers that are in danger, and all of them.
-func (t *Topic) stragglers() (behind, followers int) {
+// census counts the connected followers.
+type census struct {
+	behind        int // in danger
+	live, lagging int // not stalled; and those of them that are in danger
+}
+
+func (t *Topic) census() (c census) {
 	own := t.log.Ledger.Get(t.own)
 	if own == nil || own.Last == 0 {
-		return 0, 0
+		return c
 	}
 	// While a backlog goes out, every other writer's comes in and takes room too.
 	share := uint64(t.engine.cfg.Retention.Bytes) / 2 / uint64(t.log.Writers())
 	backlog := max(share/(t.pacer.bytes/own.Last+1), 1)
 	edge := max(t.log.Endangered(t.own), own.Last-min(backlog, own.Last))
 	for _, f := range t.feeds {
-		if f.follows && f.ownNext > own.Dropped {
-			if followers++; f.ownNext <= edge {
-				behind++
-			}
+		switch {
+		case !f.follows || f.ownNext <= own.Dropped:
+		case f.ownNext > edge:
+			c.live++
+		case time.Since(f.moved) < stalledAfter:
+			c.behind, c.live, c.lagging = c.behind+1, c.live+1, c.lagging+1
+		default:
+			c.behind++
 		}
 	}
-	return behind, followers
+	return c
+}
+
+// admit charges size bytes and returns 0, or else returns how long to wait.
+func (p *pacer) admit(now time.Time, c census, size int) time.Duration {
+	most := 2*c.lagging > c.live
+	if most {
+		p.debt -= p.sent / (2 * c.live) // half their pace, so that they gain ground
+	} else {
+		p.debt -= int(min(now.Sub(p.settled), time.Minute).Seconds() * floorRate)
+	}
+	p.debt, p.sent, p.settled = max(p.debt, -maxCredit), 0, now
+	switch {
+	case c.behind == 0:
+		p.debt = 0
+	case p.debt <= 0:
+		p.debt += size
+	case most:
+		return stalledAfter / 4
+	default:
+		return time.Duration(p.debt) * time.Second / floorRate
+	}
+	return 0
 }
 
 // pace waits until size more bytes may be published.
 func (t *Topic) pace(ctx context.Context, size int) error {
-	p := &t.pacer
-	if !p.due.Load() {
+	if !t.pacer.due.Load() {
 		return nil
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	turn := time.Now().Add(max(time.Until(p.floor), 0) + time.Duration(size)*time.Second/floorRate)
-	for p.floor = turn; !t.engine.draining.Load(); {
-		wait := time.Until(turn)
-		switch behind, followers := t.stragglers(); {
-		case behind == 0:
-			wait, p.floor = 0, time.Time{}
-		case 2*behind > followers:
-			wait = max(wait, stalledAfter-time.Since(p.moved))
-		}
-		if wait <= 0 {
+	for !t.engine.draining.Load() {
+		wait := t.pacer.admit(time.Now(), t.census(), size)
+		if wait == 0 {
 			break
 		}
 		brief, cancel := context.WithTimeout(ctx, wait)

@@ -69,3 +69,19 @@ func TestEachWriterHasAShareOfTheLogForItsBacklog(t *testing.T) {
 	Check(t, publish(Context(t), topic, 1))
 	Equal(t, topic.pacer.due.Load(), true)
 }
+
+func TestStalledFollowersCostTheFloorRateAndNoMore(t *testing.T) {
+	for _, c := range []census{{behind: 1, live: 3}, {behind: 2, live: 1}, {behind: 1, live: 2, lagging: 1}} {
+		var p pacer
+		start, passed := time.Unix(1, 0), 0
+		for now := start; now.Sub(start) < 10*time.Second; now = now.Add(time.Millisecond) {
+			// Callers that give up while they wait must leave no debt.
+			for range 64 {
+				if p.admit(now, c, 1<<20) == 0 {
+					passed++
+				}
+			}
+		}
+		Equal(t, passed/10, floorRate>>20)
+	}
+}

@@ -176,8 +176,7 @@ func (t *Topic) write(parts []*part) error {
 	}
 	t.stats.Published += uint64(len(messages))
 	t.pacer.bytes += uint64(len(encoded))
-	behind, _ := t.stragglers()
-	t.pacer.due.Store(behind > 0)
+	t.pacer.due.Store(t.census().behind > 0)
 	return nil
 }
 

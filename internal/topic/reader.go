@@ -33,9 +33,9 @@ const readAhead = 128
 type Reader struct {
 	topic  *Topic
 	offset uint64
-	// fresh is set until a reader from the oldest has begun: what retention takes
-	// before that is not a gap.
-	fresh bool
+	// old is the log's end when a reader from the oldest was made, until it has
+	// begun. What retention takes of that before then is not a gap.
+	old uint64
 	// before holds how far peers had got with each stream when a reader from now
 	// began. What catch-up brings of that is not new.
 	before map[stream.ID]uint64
@@ -49,7 +49,16 @@ type Reader struct {
 }
 
 // ReadOldest returns a reader that starts at the oldest retained message.
-func (t *Topic) ReadOldest() *Reader { return &Reader{topic: t, fresh: true} }
+func (t *Topic) ReadOldest() *Reader {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return &Reader{topic: t, old: t.log.End()}
+}
+
+// begin fixes where a reader from the oldest starts. It needs the lock.
+func (r *Reader) begin() {
+	r.offset, r.old = max(r.offset, min(r.topic.log.First(), r.old)), 0
+}
 
 // ReadNow returns a reader that starts after all that the cluster has now.
 func (t *Topic) ReadNow(ctx context.Context) *Reader {
@@ -100,9 +109,7 @@ func (r *Reader) Cursor() Cursor {
 	t := r.topic
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if r.fresh {
-		r.offset, r.fresh = t.log.First(), false
-	}
+	r.begin()
 	c := Cursor{Log: t.log.ID(), Offset: r.offset}
 	if t.err == nil {
 		c.Run, _ = t.log.RunBefore(r.offset) // an unknown run is not checked
@@ -195,13 +202,10 @@ func (r *Reader) locate(ctx context.Context) (record msglog.Record, gap bool, er
 		if err := cmp.Or(t.err, ctx.Err()); err != nil {
 			return record, false, err
 		}
-		if r.fresh {
-			r.offset = t.log.First()
-		}
-		if r.offset < t.log.First() {
+		if r.begin(); r.offset < t.log.First() {
 			return msglog.Record{Span: t.log.Dropped(r.offset)}, true, nil
 		}
-		if r.fresh = false; r.offset < t.log.End() {
+		if r.offset < t.log.End() {
 			if record, err = t.log.At(r.offset); err != nil || record.Kind != msglog.Batch {
 				return record, true, err
 			}

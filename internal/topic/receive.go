@@ -201,19 +201,6 @@ func (t *Topic) closePrevious(now time.Time, b batch.Batch, seal []byte) error {
 	return t.storeGap(now, catchup.Gap{Stream: previous, Range: stream.Range{First: ledger.Last(previous) + 1, Last: b.PreviousLast}, Seal: seal})
 }
 
-func (t *Topic) repair(b batch.Batch, encoded []byte) {
-	r, ok := t.log.Find(b.Stream, b.First)
-	if ok && t.log.Repair(r, encoded) != nil {
-		return // another peer is asked
-	}
-	t.machine.Repaired(b.Stream, b.First)
-	t.grown.fire()
-	t.announce()
-	for _, f := range t.feeds {
-		f.offer(b.Stream)
-	}
-}
-
 func (t *Topic) noteRejected(count int, from peer.ID, why error) {
 	t.stats.Rejected += uint64(count)
 	t.engine.cfg.OnTrouble(TroubleRejected, fmt.Sprintf("topic %s: the validator rejected a message from %s: %v", t.name, from, why))

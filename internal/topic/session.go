@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -33,6 +35,8 @@ type session struct {
 	source catchup.Source
 	conn   Conn
 	wake   chan struct{}
+	born   time.Time
+	bulk   atomic.Int64 // its age when a full packet last came
 
 	mu       sync.Mutex
 	ready    []*feed // those with something to send, each at most once
@@ -43,7 +47,7 @@ type session struct {
 // Serve exchanges topics with a peer until the connection or ctx ends. It calls
 // heard whenever something arrives.
 func (e *Engine) Serve(ctx context.Context, source catchup.Source, conn Conn, heard func()) error {
-	s := &session{engine: e, source: source, conn: conn, wake: make(chan struct{}, 1)}
+	s := &session{engine: e, source: source, conn: conn, born: time.Now(), wake: make(chan struct{}, 1)}
 	e.mu.Lock()
 	e.sessions[s] = struct{}{}
 	for _, t := range e.topics {
@@ -146,7 +150,7 @@ func (s *session) send(declined []string, feeds []*feed) (err error) {
 }
 
 func (s *session) read(heard func()) error {
-	in := bufio.NewReaderSize(noting{s.conn, heard}, 4<<10)
+	in := bufio.NewReaderSize(noting{s, heard}, 4<<10)
 	for {
 		// An idle connection holds no buffer.
 		if _, err := in.Peek(1); err != nil {
@@ -196,15 +200,22 @@ func (s *session) handle(frame []byte) error {
 	return t.control(s.source, &m)
 }
 
+// noting reads the connection, and notes signs of life and of work. On a slow
+// link, one batch can take longer than a source is waited for.
 type noting struct {
-	io.Reader
-	heard func()
+	session *session
+	heard   func()
 }
 
 func (n noting) Read(p []byte) (int, error) {
-	count, err := n.Reader.Read(p)
+	count, err := n.session.conn.Read(p)
 	if count > 0 {
 		n.heard()
 	}
+	if count >= 1<<10 {
+		n.session.bulk.Store(int64(time.Since(n.session.born)))
+	}
 	return count, err
 }
+
+func (s *session) lastBulk() time.Time { return s.born.Add(time.Duration(s.bulk.Load())) }

@@ -141,7 +141,10 @@ func (t *Topic) proves(id stream.ID, raw []byte) uint64 {
 // step does what catch-up has due. It and the methods below need the lock.
 func (t *Topic) step() {
 	now := time.Now()
-	t.machine.SetAbsent(t.engine.absent.Load())
+	t.machine.SetAbsent(t.engine.absent.Load() || !t.answered())
+	for source, f := range t.feeds {
+		t.machine.Busy(source, f.session.lastBulk())
+	}
 	for _, action := range t.machine.Step(now) {
 		switch action := action.(type) {
 		case catchup.Want:
@@ -225,37 +228,6 @@ func (t *Topic) announceSoon() {
 		t.headsArmed = true
 		t.headsTimer.Reset(headsPause * time.Duration(max(len(t.feeds), 4)))
 	}
-}
-
-// damaged starts the repair of a record that could not be read.
-func (t *Topic) damaged(r msglog.Record) {
-	if t.err != nil || r.Offset < t.log.First() || t.lost[r.Offset] || t.machine.Repairing(r.Stream, r.First) {
-		return
-	}
-	// It may have been repaired since the caller read it.
-	if again, ok := t.log.Find(r.Stream, r.First); ok {
-		if _, err := again.Read(nil); err == nil {
-			return
-		}
-	}
-	t.log.Ledger.Damage(r.Stream, r.Range)
-	t.stats.Damaged++
-	t.engine.cfg.OnTrouble(TroubleDamage, fmt.Sprintf("topic %s: the stored messages %d to %d from %s are damaged; asking peers for them",
-		t.name, r.First, r.Last, r.Stream.Publisher))
-	if t.plain || !t.machine.Damaged(time.Now(), r.Stream, r.Range) {
-		t.giveUp(catchup.Lost{Stream: r.Stream, Range: r.Range})
-	}
-	t.announce()
-	t.step()
-}
-
-func (t *Topic) giveUp(lost catchup.Lost) {
-	if r, ok := t.log.Find(lost.Stream, lost.First); ok {
-		t.lost[r.Offset] = true
-		t.stats.Gaps++
-		t.stats.Missed += lost.Last - lost.First + 1
-	}
-	t.grown.fire()
 }
 
 // answered reports whether every peer has said what it has of the topic.

@@ -38,8 +38,10 @@ func TestASplitThatOutlastsEveryTimeoutHealsWithoutDNS(t *testing.T) {
 	split(s.nodes[:2], s.nodes[2:])
 	whole(t, s.nodes[:2]...)
 	whole(t, s.nodes[2:]...)
+	s.nodes[4].Kill()       // and one node is down for all of it
 	time.Sleep(time.Minute) // past QUIC's idle timeout, the grace time and the cap of the backoff
 	heal(s.nodes...)
+	s.nodes[4].start()
 	whole(t, s.nodes...)
 	check()
 }

@@ -37,6 +37,7 @@ func TestSwarm(t *testing.T) {
 	c.spread(t, base)
 	t.Run("upgrade", c.testUpgrade)
 	t.Run("rotation", c.testRotation)
+	t.Run("recovery", c.testRecovery)
 	t.Run("stack file", c.testStackFile)
 	t.Run("global", c.testGlobal)
 	t.Run("own image", c.testOwnImage)
@@ -227,6 +228,35 @@ func (c cluster) testRotation(t *testing.T) {
 	Equal(t, c.exec(t, after[2], "sub", "t", "-n", "1").Run(t), "from before")
 }
 
+func (c cluster) testRecovery(t *testing.T) {
+	good := c.release(t, "LABEL release=3b")
+	deploy := c.muster("deploy", "late", "--image", tag, "--nodes", "2")
+	defer c.remove(t, "late")
+
+	t.Log("a deploy that was interrupted, and would never have been whole, is mended by the next")
+	broken := deploy.With("--env", "MUSTER_MIN_PEERS=9").Start(t)
+	broken.Err.Await(t, "waiting for the nodes")
+	Check(t, broken.Process.Signal(os.Interrupt))
+	broken.Exits(t, 1)
+	deploy.Run(t)
+
+	t.Log("a node that dies after its turn, in a resumed upgrade, rolls all back")
+	c.release(t, "LABEL release=3c")
+	upgrade := c.muster("upgrade", "late", "--image", tag)
+	first := upgrade.Start(t)
+	first.Err.Await(t, "late_node2: replacing")
+	Check(t, first.Process.Signal(os.Interrupt))
+	first.Exits(t, 1)
+	e, id := c.container(t, c.status(t, "late")[0])
+	second := upgrade.Start(t)
+	second.Err.Await(t, "(2 of 2)")
+	e.docker("kill", id).Run(t)
+	Contains(t, second.Exits(t, 1), "late_node1: the new task ended", "rolled back")
+	for _, n := range c.awaitWhole(t, "late", 2) {
+		Equal(t, n.Image, good)
+	}
+}
+
 func (c cluster) stackDeploy(file, stack string, env ...string) Command {
 	cmd := c.docker("stack", "deploy", "--resolve-image", "never", "--compose-file", file, stack)
 	cmd.Env = append(append(env, "MUSTER_IMAGE="+tag), cmd.Env...)
@@ -254,6 +284,8 @@ func (c cluster) testStackFile(t *testing.T) {
 	for i, n := range c.status(t, "plain") {
 		Equal(t, n.Task, nodes[i].Task)
 	}
+
+	c.muster("upgrade", "plain", "--image", tag, "--rollback-image", "sha256:"+strings.Repeat("0", 64)).Fails(t, 1, "a rollback would fail")
 
 	t.Log("a rollback goes to the image that ran, and not to the tag")
 	c.muster("upgrade", "plain", "--image", tag, "--service", "node2").Fails(t, 1, "rolled back")

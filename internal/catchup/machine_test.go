@@ -1,0 +1,68 @@
+package catchup
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/muster/muster/internal/stream"
+	. "github.com/muster/muster/internal/testkit"
+)
+
+// The simulator tries this package at large. These are the moments that it seldom hits.
+
+var (
+	theirs       = stream.ID{Publisher: "publisher", Epoch: 1}
+	relay, owner = Source{"relay", 1}, Source{"owner", 2}
+)
+
+type clocked struct {
+	*Machine
+	at time.Time
+}
+
+// newMachine has message 1.
+func newMachine() *clocked {
+	ledger := new(stream.Ledger)
+	ledger.Take(theirs, stream.Range{First: 1, Last: 1}, true, nil)
+	return &clocked{New(ledger, func(stream.ID, []byte) uint64 { return stream.MaxSeq }), time.Unix(1, 0)}
+}
+
+// after lets time pass, and returns the kinds of action that are then due.
+func (m *clocked) after(d time.Duration) (kinds string) {
+	m.at = m.at.Add(d)
+	for _, action := range m.Step(m.at) {
+		kinds += fmt.Sprintf("%T", action)[len("catchup."):]
+	}
+	return kinds
+}
+
+func TestANodeThatReturnsIsHeardBeforeAnythingIsGivenUp(t *testing.T) {
+	for _, holds := range []bool{true, false} {
+		m := newMachine()
+		m.SetAbsent(true)
+		m.Damaged(m.at, theirs, stream.Range{First: 1, Last: 1})
+		Check(t, m.Heads(relay, []stream.Head{{ID: theirs, Last: 3, Holes: []stream.Range{{First: 1, Last: 2}}}}, true))
+		Equal(t, m.after(0)+m.after(Grace/2), "")
+		m.SetAbsent(false)
+		if Equal(t, m.after(0), ""); holds {
+			Check(t, m.Heads(owner, []stream.Head{{ID: theirs, Last: 3}}, true))
+			Equal(t, m.after(Settle/2), "WantFetch")
+		} else {
+			Equal(t, m.after(Settle), "GapLost")
+		}
+	}
+}
+
+func TestTheOnlySourceIsWaitedForWhileItsLinkIsBusy(t *testing.T) {
+	m := newMachine()
+	Check(t, m.Heads(relay, []stream.Head{{ID: theirs, Last: 2}}, true))
+	Equal(t, m.after(0), "Want")
+	for range 10 {
+		m.Busy(relay, m.at)
+		Equal(t, m.after(Grace/2), "")
+	}
+	Equal(t, m.Expects(theirs, 2), true)
+	m.after(Grace)
+	Equal(t, m.Expects(theirs, 2), false)
+}
