@@ -126,7 +126,7 @@ func TestAWipedOrRestoredFolderNeverMakesANewMessageLookOld(t *testing.T) {
 func (n *node) spoil(body string) {
 	for _, path := range Must(filepath.Glob(filepath.Join(n.cfg.DataDir, "topics/*/*.log"))) {
 		if data := Must(os.ReadFile(path)); bytes.Contains(data, []byte(body)) {
-			data[bytes.Index(data, []byte(body))] ^= 1
+			data[bytes.Index(data, []byte(body))] ^= 0x80
 			Check(n.t, os.WriteFile(path, data, 0o600))
 			return
 		}

@@ -28,6 +28,13 @@ func Context(t testing.TB) context.Context {
 	return ctx
 }
 
+// Long leaves a test out of a run with -short, as in CI.
+func Long(t testing.TB) {
+	if testing.Short() {
+		t.Skip("it takes over a minute")
+	}
+}
+
 // Eventually waits until check returns nil.
 func Eventually(t testing.TB, check func() error) {
 	t.Helper()

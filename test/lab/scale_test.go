@@ -61,6 +61,7 @@ func startHosts(t *testing.T) (nodes []*muster.Node) {
 }
 
 func TestManyHosts(t *testing.T) {
+	Long(t)
 	before, start := memory(), time.Now()
 	nodes := startHosts(t)
 	t.Logf("%d hosts joined in %s", len(nodes), time.Since(start).Round(time.Second))

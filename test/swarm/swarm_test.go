@@ -212,6 +212,7 @@ func watchDown(t *testing.T, apis []*client.Client) func() int {
 
 // testRotation takes the steps in docs/swarm.md, and adds a node with the last.
 func (c cluster) testRotation(t *testing.T) {
+	Long(t)
 	deploy := c.muster("deploy", "turn", "--image", base, "--nodes", "2")
 	deploy.Run(t)
 	defer c.remove(t, "turn")
@@ -229,6 +230,7 @@ func (c cluster) testRotation(t *testing.T) {
 }
 
 func (c cluster) testRecovery(t *testing.T) {
+	Long(t)
 	good := c.release(t, "LABEL release=3b")
 	deploy := c.muster("deploy", "late", "--image", tag, "--nodes", "2")
 	defer c.remove(t, "late")
