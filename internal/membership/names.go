@@ -22,6 +22,8 @@ type name struct {
 	backoff   backoff
 	next      time.Time
 	needed    time.Time
+	live      map[addr.Addr]bool // of liveAddrs
+	liveAt    time.Time
 }
 
 func newName(s seed.Seed) *name {
@@ -98,7 +100,7 @@ func (m *Machine) update(n *name, e Resolved) {
 			targets = append(targets, t)
 		}
 	}
-	n.targets, n.err, n.resolving, n.answered = targets, e.Err, false, true
+	n.targets, n.err, n.resolving, n.answered, n.live = targets, e.Err, false, true, nil
 	if !changed {
 		return
 	}

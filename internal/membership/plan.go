@@ -100,8 +100,13 @@ func (m *Machine) frontPause(ep *endpoint) time.Time {
 }
 
 // liveAddrs returns the addresses of n at which a live member is said to be.
+// That takes a walk over the whole book, so an answer serves for a second.
 func (m *Machine) liveAddrs(n *name) map[addr.Addr]bool {
+	if n.live != nil && m.now.Sub(n.liveAt) < time.Second {
+		return n.live
+	}
 	live := make(map[addr.Addr]bool, len(n.targets))
+	n.live, n.liveAt = live, m.now
 	for _, t := range n.targets {
 		live[t.Addr] = false
 	}

@@ -6,8 +6,9 @@ import (
 	"github.com/muster/muster/internal/atomicfile"
 )
 
-// savePause is the least time between two saves of the address book.
-const savePause = 250 * time.Millisecond
+// The time between two saves of the address book grows with its size, and stays
+// under a second.
+const minSavePause, maxSavePause, savePauseForAByte = 250 * time.Millisecond, 800 * time.Millisecond, 10 * time.Microsecond
 
 func (a *Actor) saveLoop() {
 	for {
@@ -18,7 +19,7 @@ func (a *Actor) saveLoop() {
 		}
 		var data []byte
 		a.Ask(func(*Machine) { data = a.encode() })
-		pause := savePause
+		pause := min(minSavePause+time.Duration(len(data))*savePauseForAByte, maxSavePause)
 		if err := a.save(data); err != nil {
 			pause = urgentCap
 			a.Ask(func(*Machine) { a.saved = 0 })
