@@ -7,22 +7,27 @@ import (
 	"flag"
 	"fmt"
 	"log/slog"
-	"os"
+	"net"
 	"runtime"
 	"runtime/debug"
-	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	"github.com/libp2p/go-libp2p"
 	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/p2p/transport/quicreuse"
+	"github.com/marcopolo/simnet"
+	"github.com/quic-go/quic-go"
+	"go.uber.org/fx"
 
 	"github.com/muster/muster"
 	"github.com/muster/muster/internal/membership"
 	. "github.com/muster/muster/internal/testkit"
 )
 
-var hosts = flag.Int("hosts", 80, "how many real hosts TestManyHosts runs in one process")
+var hosts = flag.Int("hosts", 80, "how many real hosts TestManyHosts runs in one process, in virtual time")
 
 func memory() uint64 {
 	debug.FreeOSMemory()
@@ -31,14 +36,41 @@ func memory() uint64 {
 	return m.HeapAlloc + m.StackInuse
 }
 
-// loopbackBytes counts all that the hosts have sent: nothing else runs in this namespace.
-func loopbackBytes() (bytes uint64) {
-	_, counters, _ := strings.Cut(string(Must(os.ReadFile("/proc/self/net/dev"))), "lo:")
-	Must(fmt.Sscan(counters, &bytes))
+// wires is a network in memory. With it the hosts can run in virtual time: on a
+// few real cores, hundreds of them would miss each other's heartbeats.
+type wires struct {
+	router  simnet.PerfectRouter
+	sockets []*simnet.SimConn
+}
+
+func (w *wires) plug() []libp2p.Option {
+	listen := quicreuse.OverrideListenUDP(func(_ string, at *net.UDPAddr) (net.PacketConn, error) {
+		socket := simnet.NewBlockingSimConn(at)
+		socket.SetUpPacketReceiver(&w.router)
+		w.router.AddNode(at, socket)
+		w.sockets = append(w.sockets, socket)
+		return socket, nil
+	})
+	return []libp2p.Option{libp2p.QUICReuse(func(reset quic.StatelessResetKey, token quic.TokenGeneratorKey, life fx.Lifecycle) *quicreuse.ConnManager {
+		sockets := Must(quicreuse.NewConnManager(reset, token, listen, quicreuse.OverrideSourceIPSelector(func() (quicreuse.SourceIPSelector, error) { return w, nil })))
+		life.Append(fx.StopHook(sockets.Close))
+		return sockets
+	})}
+}
+
+func (*wires) PreferredSourceIPForDestination(to *net.UDPAddr) (net.IP, error) { return to.IP, nil }
+
+// sent counts bytes, with the IP and UDP headers.
+func (w *wires) sent() (bytes int) {
+	for _, socket := range w.sockets {
+		bytes += socket.Stats().BytesSent + 28*socket.Stats().PacketsSent
+	}
 	return bytes
 }
 
-func startHosts(t *testing.T) (nodes []*muster.Node) {
+func hostAddress(i int) string { return fmt.Sprintf("/ip4/127.0.0.1/udp/%d/quic-v1", 5000+i) }
+
+func startHosts(t *testing.T, network *wires) (nodes []*muster.Node) {
 	dir := t.TempDir()
 	t.Cleanup(func() {
 		var wg sync.WaitGroup
@@ -49,12 +81,12 @@ func startHosts(t *testing.T) (nodes []*muster.Node) {
 	})
 	for i := range *hosts {
 		n := Must(muster.Start(t.Context(), muster.Config{
-			DataDir: fmt.Sprint(dir, "/", i), Listen: []string{fmt.Sprint("127.0.0.1:", 5000+i)}, Seeds: []string{"127.0.0.1:5000", "127.0.0.1:5001"},
+			DataDir: fmt.Sprint(dir, "/", i), Listen: []string{hostAddress(i)}, Seeds: []string{hostAddress(0)}, HostOptions: network.plug(),
 			Secrets: [][]byte{[]byte("the secret of the lab")}, Topics: []string{"all"}, Logger: slog.New(slog.DiscardHandler),
 		}))
-		// All the hosts share two cores, so they join one after another.
 		if nodes = append(nodes, n); i > 0 {
 			Check(t, n.WaitReady(Context(t)))
+			time.Sleep(100 * time.Millisecond)
 		}
 	}
 	return nodes
@@ -62,9 +94,12 @@ func startHosts(t *testing.T) (nodes []*muster.Node) {
 
 func TestManyHosts(t *testing.T) {
 	Long(t)
-	before, start := memory(), time.Now()
-	nodes := startHosts(t)
-	t.Logf("%d hosts joined in %s", len(nodes), time.Since(start).Round(time.Second))
+	synctest.Test(t, manyHosts)
+}
+
+func manyHosts(t *testing.T) {
+	before, network := memory(), new(wires)
+	nodes := startHosts(t, network)
 	most, total := 0, 0
 	settled := func() error {
 		last := total
@@ -82,11 +117,11 @@ func TestManyHosts(t *testing.T) {
 	Within(t, 5*time.Minute, settled)
 
 	const idle = 10
-	sent := loopbackBytes()
+	sent := network.sent()
 	time.Sleep(idle * time.Second)
-	sent = loopbackBytes() - sent
+	sent = network.sent() - sent
 	t.Logf("each node has %d links (%d at most), sends %d bytes a second when idle, and holds %d KiB",
-		total/len(nodes), most, sent/idle/uint64(len(nodes)), (memory()-before)/uint64(len(nodes))>>10)
+		total/len(nodes), most, sent/idle/len(nodes), (memory()-before)/uint64(len(nodes))>>10)
 
 	hears := func(n *muster.Node, topic string) {
 		ctx, cancel := context.WithTimeout(t.Context(), 2*Patience)
@@ -96,12 +131,10 @@ func TestManyHosts(t *testing.T) {
 		Equal(t, string(m.Data), "hello")
 	}
 	last := nodes[len(nodes)-1]
-	start = time.Now()
 	Must(last.Publish(t.Context(), "all", []byte("hello")))
 	for _, n := range nodes {
 		hears(n, "all")
 	}
-	t.Logf("a message reached all in %s", time.Since(start).Round(time.Millisecond))
 
 	// Two nodes that are no neighbours share a topic that nobody else follows.
 	Must(last.Publish(t.Context(), "rare", []byte("hello")))
