@@ -67,6 +67,7 @@ var indent = regexp.MustCompile(`(?m)^[ \t\x{a0}]+`)
 func parseYAML(content string) (*yaml.Node, error) {
 	// Settings nest one deep at most, so tabs and pasted spaces can only mean one thing.
 	content = indent.ReplaceAllStringFunc(content, strings.NewReplacer("\t", "    ", "\u00a0", " ").Replace)
+	content = strings.ReplaceAll(content, ":\u00a0", ": ")
 	decoder := yaml.NewDecoder(strings.NewReader(content))
 	root := new(yaml.Node)
 	for {

@@ -59,6 +59,7 @@ func TestFlagBeatsVariableBeatsFile(t *testing.T) {
 var files = map[string]string{
 	"\ufeffData-Dir: d  \r\n\r\nSEEDS:\r\n\t- a\r\n\t- b\r\n": "[d a b]",
 	"---\ndataDir: d\nseed: a, b\n...\n":                      "[d a b]",
+	"data-dir:\u00a0d\nseed: a":                               "[d a]",
 	"# nothing\n":                                             "[]",
 	"seeds:\n":                                                "[]",
 	"\nsedes: a":                                              `line 2: "sedes" is not a setting; did you mean "seed`,
