@@ -49,7 +49,7 @@ func TestAStrangerIsRejectedAndToldWhy(t *testing.T) {
 		code             string
 	}{
 		"wrong secret":     {secrets(secret), secrets(other), "wrong-secret"},
-		"no secret":        {secrets(secret), open, "wrong-secret"},
+		"no secret":        {secrets(secret), open, "not-allowed"},
 		"we want a secret": {open, secrets(secret), "wrong-secret"},
 		"other cluster":    {secrets(secret), func(c *muster.Config) { c.Cluster = "other" }, "wrong-cluster"},
 		"open, other name": {open, func(c *muster.Config) { open(c); c.Cluster = "other" }, "wrong-cluster"},

@@ -78,6 +78,25 @@ func TestWhatRetentionDroppedIsAGapWithExactNumbers(t *testing.T) {
 	Equal(t, a.read("t").next().Seq, 501-retained) // the oldest retained, with no gap before it
 }
 
+func TestAGapAtTheStartOfAnEpochIsReportedToo(t *testing.T) {
+	t.Parallel()
+	nodes := cluster(t, 2, smallLog)
+	a, b := nodes[0], nodes[1]
+	a.publish("t", "1")
+	b.read("t").expect("1")
+	b.stop()
+	a.stop().start().publish("t", numbered(1, 500, 200)...)
+	a.trimmedTo("t", 32<<10)
+	b.start().warns("gap", "messages 1 to")
+}
+
+func TestACursorOfAnotherTopicIsRefused(t *testing.T) {
+	t.Parallel()
+	a := plan(t, "a").start()
+	_, err := a.NewReader(t.Context(), "t", muster.After(Must(a.NewReader(t.Context(), "other")).Cursor()))
+	Is(t, err, muster.ErrCursor)
+}
+
 func TestAStreamThatExpiredWholeIsAGapAndIsNeverTakenAgain(t *testing.T) {
 	t.Parallel()
 	a := plan(t, "a").with(func(c *muster.Config) { c.RetainFor = 200 * time.Millisecond }).start()

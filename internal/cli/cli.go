@@ -74,7 +74,7 @@ func newRoot() *cobra.Command {
 		}
 	}
 	group("Run nodes", runCommand(), demoCommand(), swarmCommand())
-	group("Send and receive", pubCommand(), subCommand(), requestCommand())
+	group("Send and receive", pubCommand(), subCommand(), unfollowCommand(), requestCommand())
 	group("Look inside", statusCommand(), peersCommand(), doctorCommand(), healthcheckCommand(), benchCommand())
 	group("Manage peers and keys", connectCommand(), forgetCommand(), idCommand(), keygenCommand(), secretCommand())
 	root.AddCommand(versionCommand())

@@ -30,7 +30,8 @@ func pubCommand() *cobra.Command {
 	var whole bool
 	timeout := durationFlag(10 * time.Second)
 	cmd := &cobra.Command{
-		Use: "pub TOPIC [MESSAGE]", Short: "Publish a message, or each line of standard input", Args: takes(1, 2),
+		SuggestFor: []string{"publish"},
+		Use:        "pub TOPIC [MESSAGE]", Short: "Publish a message, or each line of standard input", Args: takes(1, 2),
 		Long:    "Publish a message, or each line of standard input. If the node restarts meanwhile,\npub carries on when it is back, and no line is lost or sent twice.",
 		Example: "  muster pub orders hello\n  tail -f app.log | muster pub logs",
 	}
@@ -94,8 +95,12 @@ func publishLines(ctx context.Context, node remote, p client.Publication, in io.
 		if durable {
 			p.Key, patience = rand.Text(), retryFor
 		}
-		if err := persist(ctx, patience, func() error { return publish(ctx, node, p) }); err != nil {
-			return fmt.Errorf("after %s: %w", count(sent, "line"), err)
+		if failure := persist(ctx, patience, func() error { return publish(ctx, node, p) }); failure != nil {
+			if refusal, ok := errors.AsType[*client.Error](failure); ok {
+				receipt, _ := client.Decode[muster.Receipt](refusal.Body, nil) // with none, nothing was published
+				sent += receipt.Count
+			}
+			return fmt.Errorf("after publishing %s: %w", count(sent, "line"), failure)
 		}
 		sent += bytes.Count(p.Body, []byte("\n"))
 		buf = buf[:copy(buf, buf[end:])]
@@ -103,7 +108,7 @@ func publishLines(ctx context.Context, node remote, p client.Publication, in io.
 	if errors.Is(err, io.EOF) {
 		return nil
 	}
-	return fmt.Errorf("after %s: %w", count(sent, "line"), err)
+	return fmt.Errorf("after publishing %s: %w", count(sent, "line"), err)
 }
 
 // persist tries again, for a time, while the node is away or not ready.

@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"strings"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/spf13/cobra"
@@ -40,11 +41,12 @@ repeat the flag, or separate the items with commas, semicolons or white space.`,
 			if err == nil {
 				err = o.check(set)
 			}
+			notes := set.Misspelt(os.Environ())
 			if err != nil {
-				return usageError{err}
+				return usagef("%w%s", err, strings.Join(append([]string{""}, notes...), "\n"))
 			}
 			logger := newLogger(os.Stderr, o.logJSON, o.logLevel)
-			for _, note := range set.Misspelt(os.Environ()) {
+			for _, note := range notes {
 				logger.Warn(note)
 			}
 			if err = o.run(cmd.Context(), logger); err != nil && o.logJSON {

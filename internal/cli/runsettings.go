@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"net"
 	"net/url"
@@ -202,7 +203,7 @@ func (o *options) addService(value string) error {
 	u, err := url.Parse(target)
 	switch {
 	case name == "" || err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https":
-		return errors.New("write NAME=URL, such as price=http://127.0.0.1:8080/price")
+		return errors.New("write NAME=URL, such as price=http://127.0.0.1:8080/price; a comma ends an item, so write %2C in a URL")
 	case o.services[name] != "":
 		return fmt.Errorf("the service %s is given twice; keep one", name)
 	}
@@ -214,7 +215,12 @@ func (o *options) addService(value string) error {
 // comment that was taken for a secret would be one that anybody could guess.
 func readLines(path, what string) (lines []string, err error) {
 	content, err := text.ReadFile(path)
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) && len(path) >= 16 && !strings.ContainsAny(path, `/\.`) {
+		return nil, setting.ErrPrivate
+	} else if err != nil && !filepath.IsAbs(path) {
+		dir, _ := os.Getwd()
+		return nil, fmt.Errorf("%w, in the working folder %s; correct the path, or make one with `muster secret > FILE`", err, dir)
+	} else if err != nil {
 		return nil, fmt.Errorf("%w; `muster secret > FILE` makes one", err)
 	}
 	for _, line := range text.Lines(content) {

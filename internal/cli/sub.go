@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/http"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -26,12 +27,25 @@ type subscriber struct {
 	cursor, saved     string
 }
 
+func unfollowCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "unfollow TOPIC", Short: "Stop following a topic, and delete this node's log of it", Args: takes(1, 1)}
+	return withNode(cmd, func(ctx context.Context, node remote, args []string) error {
+		raw, err := node.Call(ctx, http.MethodDelete, client.TopicPath(args[0]), nil, nil)
+		if err == nil && node.json {
+			node.out.JSON(raw)
+		}
+		return err
+	})
+}
+
 func subCommand() *cobra.Command {
 	s := new(subscriber)
 	cmd := &cobra.Command{
-		Use: "sub TOPIC", Short: "Print a topic's messages, from the oldest retained", Args: takes(1, 1),
-		Long:    "Print each message's body and a newline, from the oldest retained. If the node restarts,\nsub resumes where it was. Gaps are reported on standard error.",
-		Example: "  muster sub orders --cursor-file orders.cursor | ./handle-orders",
+		SuggestFor: []string{"subscribe"},
+		Use:        "sub TOPIC", Short: "Print a topic's messages, from the oldest retained", Args: takes(1, 1),
+		Long: "Print each message's body and a newline, from the oldest retained. If the node restarts,\nsub resumes where it was. Gaps are reported on standard error.\n\n" +
+			"--cursor-file moves once a message is written out. A program that must not skip one that\nwaited in its pipe should read --json, store each cursor itself, and resume with --after.",
+		Example: "  muster sub orders --cursor-file orders.cursor >> orders.txt",
 	}
 	withNode(cmd, func(ctx context.Context, node remote, args []string) error {
 		s.node, s.notes = node, newPrinter(cmd.ErrOrStderr())

@@ -12,6 +12,7 @@ import (
 
 	"github.com/muster/muster/internal/setting"
 	"github.com/muster/muster/internal/swarm"
+	"github.com/muster/muster/internal/text"
 	"github.com/muster/muster/internal/topic"
 )
 
@@ -45,6 +46,9 @@ func deployCommand() *cobra.Command {
 			layout.Stack, layout.Topics = args[0], splitAll(layout.Topics)
 			if err := cmp.Or(layout.Check(), checkNodeSettings(layout)); err != nil {
 				return usageError{err}
+			}
+			for _, note := range newOptions().settings().Misspelt(layout.Env) {
+				cmd.PrintErrln("muster:", text.Printable(note))
 			}
 			if !printOnly {
 				return onStack(cmd, layout.Stack, func(s *swarm.Stack) error { return s.Deploy(cmd.Context(), layout, time.Duration(timeout)) })

@@ -84,6 +84,8 @@ func (c *Client) Open(ctx context.Context, method, path string, header http.Head
 	response, err := c.Transport.RoundTrip(request)
 	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" && ctx.Err() == nil {
 		return nil, fmt.Errorf("%w at %s (%w); start one with `muster run`, or give its address with --api", ErrNoNode, c.Address, op.Err)
+	} else if err != nil && strings.Contains(err.Error(), "multistream") {
+		return nil, fmt.Errorf("%s is a node's port for its peers; give --api the address of its HTTP API", c.Address)
 	} else if err != nil {
 		return nil, fmt.Errorf("the node at %s did not answer: %w", c.Address, err)
 	}

@@ -23,7 +23,7 @@ const (
 // readBody returns a body of at most limit bytes, and what to call when it is
 // no longer needed.
 func (s *Server) readBody(w http.ResponseWriter, r *http.Request, limit int) (body []byte, release func(), err error) {
-	tooLarge := problem{http.StatusRequestEntityTooLarge, "too-large", fmt.Sprintf("the body is over this route's limit of %d bytes; send less at a time", limit)}
+	tooLarge := problem{http.StatusRequestEntityTooLarge, "too-large", fmt.Sprintf("the body is over this route's limit of %d bytes; send less at a time. The limit for one message is --max-message-bytes", limit)}
 	size := r.ContentLength
 	if size > int64(limit) {
 		return nil, nil, tooLarge

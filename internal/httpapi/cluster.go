@@ -87,9 +87,16 @@ func (s *Server) readTarget(w http.ResponseWriter, r *http.Request) (target must
 		Addresses []string `json:"addresses"`
 		Need      int      `json:"need"`
 		Timeout   string   `json:"timeout"`
+
+		// To ignore these would report that any member was the one wanted.
+		ID      json.RawMessage `json:"id"`
+		Address json.RawMessage `json:"address"`
 	}
 	if err := json.Unmarshal(body, &in); err != nil {
 		return target, "", invalid(`the body must be JSON like {"ids": […], "addresses": […], "need": 1, "timeout": "10s"}: %v`, err)
+	}
+	if in.ID != nil || in.Address != nil {
+		return target, "", invalid("there is no field id or address; write ids and addresses")
 	}
 	target = muster.Target{Addresses: in.Addresses, Need: in.Need}
 	for _, text := range in.IDs {

@@ -27,7 +27,11 @@ func (s *Server) admit(w http.ResponseWriter, r *http.Request) bool {
 			dashboard.Write(w, http.StatusUnauthorized)
 			break
 		}
-		fail(w, problem{http.StatusUnauthorized, "unauthorized", "send the node's API token as Authorization: Bearer TOKEN, or give --api-token-file"})
+		advice := "send the node's API token as Authorization: Bearer TOKEN, or give --api-token-file"
+		if strings.HasPrefix(r.Header.Get("Authorization"), "Bearer ") {
+			advice = "that token is wrong; use one from the node's own --api-token-file"
+		}
+		fail(w, problem{http.StatusUnauthorized, "unauthorized", advice})
 	case !isLoopback(r.RemoteAddr):
 		w.Header().Set("WWW-Authenticate", "Bearer")
 		fail(w, problem{http.StatusUnauthorized, "unauthorized", "callers beyond loopback need a token; start the node with --api-token-file"})

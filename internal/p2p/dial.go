@@ -152,6 +152,8 @@ func explainDial(err error) (link.Cause, string) {
 		return link.Unreachable, "cancelled"
 	case strings.Contains(message, "not yet valid"), strings.Contains(message, "bad certificate"):
 		return link.ClockSkew, "a certificate was refused, as happens when the clocks differ by over an hour"
+	case strings.Contains(message, "trailing newline"):
+		return link.Unreachable, "what answers there is not libp2p; give the node's --listen port, and not its API's"
 	default:
 		return link.Unreachable, text.Clip(message, 256)
 	}

@@ -184,6 +184,9 @@ func (l *Link) verdictOutcome(verdict wire.Verdict, ours bool) link.Outcome {
 	case wire.Verdict_VERDICT_WRONG_CLUSTER:
 		return l.outcome(link.WrongCluster, "it belongs to another cluster")
 	case wire.Verdict_VERDICT_WRONG_SECRET:
+		if len(h.cfg.Admission.Secrets) == 0 {
+			return l.outcome(link.NotAllowed, "we have no secret, and are not on its allow list")
+		}
 		return l.outcome(link.WrongSecret, pick("it did not prove our secret", "it did not accept our secret"))
 	case wire.Verdict_VERDICT_NOT_ALLOWED:
 		return l.outcome(link.NotAllowed, pick("it is not on our allow list", "we are not on its allow list"))

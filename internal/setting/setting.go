@@ -61,10 +61,13 @@ func (s *Setting) Given() bool { return s.given }
 // Ignore has Load pass the setting over, wherever it is given.
 func (s *Setting) Ignore() { s.given = true }
 
+// ErrPrivate is for a value that may be a secret in the wrong place. It is not shown.
+var ErrPrivate = errors.New("there is no such file; give the path of a file, and not what it should hold")
+
 // Fault returns the error for a bad value. It names the setting as it was given.
 func (s *Setting) Fault(value string, err error) error {
 	what := "--" + s.Name
-	if value != "" {
+	if value != "" && !errors.Is(err, ErrPrivate) {
 		what += fmt.Sprintf(" %.200q", value)
 	}
 	if s.origin != "" {

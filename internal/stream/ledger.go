@@ -72,6 +72,13 @@ func (l *Ledger) Last(id ID) uint64 {
 // Knows reports whether anything was ever taken from a publisher.
 func (l *Ledger) Knows(publisher peer.ID) bool { return l.publishers[publisher] != nil }
 
+// Heard reports whether a message of a publisher's, and not just a gap, was taken
+// in the last days.
+func (l *Ledger) Heard(publisher peer.ID) bool {
+	p := l.publishers[publisher]
+	return p != nil && p.Silent < AnnounceFor
+}
+
 // Newest returns the highest epoch known of a publisher, or 0.
 func (l *Ledger) Newest(publisher peer.ID) (epoch uint64) {
 	if p := l.publishers[publisher]; p != nil {

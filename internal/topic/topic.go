@@ -167,7 +167,7 @@ func (t *Topic) step() {
 
 func (t *Topic) storeGap(now time.Time, gap catchup.Gap) error {
 	// What went before a node first followed a publisher is no loss of its own.
-	known := t.log.Ledger.Last(gap.Stream) > 0 || t.stats.Received > 0 && t.log.Ledger.Knows(gap.Stream.Publisher)
+	known := t.log.Ledger.Last(gap.Stream) > 0 || t.log.Ledger.Heard(gap.Stream.Publisher)
 	if err := t.store(now, msglog.Gap, gap.Stream, gap.Range, gap.Seal, gap.Seal, msglog.Notes{}); err != nil {
 		return err
 	}

@@ -51,6 +51,9 @@ func TestABadSettingExits2AndWritesNothing(t *testing.T) {
 		run.With("--open", c[0], c[1]).Fails(t, 2, c[0], c[2])
 	}
 	run.With("--config", File(t, "open: true\nretain_four: 2h\n")).Fails(t, 2, "line 2", "retain-for")
+	Lacks(t, run.With("--secret-file", rig.Secret).Fails(t, 2, "the path of a file"), rig.Secret)
+	run.Env = []string{"MUSTER_SECRET=" + rig.Secret}
+	Lacks(t, run.Fails(t, 2, "did you mean MUSTER_SECRET_FILE"), rig.Secret)
 	run.Env = []string{"MUSTER_OPEN=1", "MUSTER_MIN_PEERS=many"}
 	run.Fails(t, 2, "MUSTER_MIN_PEERS")
 	_, err := os.Stat(dir)
@@ -135,6 +138,18 @@ func TestRequestsConnectAndForget(t *testing.T) {
 	Eventually(t, func() error { return Expect(strings.Contains(a.Do("peers").Run(t), "left"), "b has not left") })
 	a.Do("forget", "b").Run(t)
 	Equal(t, a.Do("peers", "--json").Run(t), `{"peers":[]}`)
+}
+
+func TestUsualMistakesAreNamed(t *testing.T) {
+	n := rig.New(t, "a").Up()
+	n.Do("pub", "alone", "--acks", "1", "--timeout", "10ms").Fed("1\n2\n3\n").Fails(t, 1, "after publishing 3 lines")
+	n.Do("unfollow", "alone").Run(t)
+	Equal(t, len(n.Status().Topics), 0)
+	n.Do("connect", n.API.Address).Fails(t, 1, "--listen port")
+	Contains(t, rig.Muster("publish").Start(t).Exits(t, 2), "pub\n")
+	keyless := rig.New(t, "b", "--seed", n.Listen, "--allow", n.Status().ID.String())
+	keyless.Env = nil
+	diagnoses(t, keyless.Up(), "not-allowed", "no secret")
 }
 
 func TestATokenFileAsWindowsSavesIt(t *testing.T) {
