@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -55,7 +56,17 @@ func (n *node) start() *node {
 	return n
 }
 
-func (n *node) status() muster.Status { return Must(n.API.Status(n.t.Context())) }
+func (n *node) status() muster.Status {
+	n.t.Helper()
+	s, err := n.API.Status(n.t.Context())
+	if err != nil {
+		// A hang seldom comes twice, so have the node say where it is stuck.
+		_ = n.Signal(syscall.SIGQUIT)
+		time.Sleep(time.Second)
+		n.t.Fatalf("%v\n%s", err, n.Log())
+	}
+	return s
+}
 
 func (n *node) muster(args ...string) Command {
 	return n.Cmd(Binary("muster")).With(args...).With("--api", n.API.Address)
