@@ -167,7 +167,8 @@ func (f *feed) rewind(records []msglog.Record, err error) {
 	}
 }
 
-// nextRecords picks batches to send, giving each stream a turn.
+// nextRecords picks batches to send. A stream's turn is a whole write: streams
+// can lie far apart in the log, and each jump may load a segment's index.
 func (f *feed) nextRecords(records []msglog.Record) []msglog.Record {
 	t, size := f.topic, 0
 	find := func(p *position) (r msglog.Record, ok bool) {
@@ -185,7 +186,6 @@ func (f *feed) nextRecords(records []msglog.Record) []msglog.Record {
 	}
 	for len(f.active) > 0 && size < writeBytes {
 		p := f.active[0]
-		f.active = slices.Delete(f.active, 0, 1)
 		r, ok := find(p)
 		if ok {
 			if p.next = r.Last + 1; p.id == t.own && p.next > f.ownNext {
@@ -194,8 +194,10 @@ func (f *feed) nextRecords(records []msglog.Record) []msglog.Record {
 				t.sent.fire()
 			}
 		}
-		if p.active = ok && p.next <= t.log.Ledger.Last(p.id); p.active {
-			f.active = append(f.active, p)
+		if p.active = ok && p.next <= t.log.Ledger.Last(p.id); !p.active {
+			f.active = slices.Delete(f.active, 0, 1)
+		} else if size >= writeBytes {
+			f.active = append(slices.Delete(f.active, 0, 1), p)
 		}
 	}
 	return records
