@@ -115,7 +115,7 @@ func (t *table) plot(rows ...string) []byte {
 			length, colour, cut := bars*t.median(row, column)/longest, "#9aa4b2", ""
 			if column == t.columns[0] {
 				colour = "#2459c4"
-			} else if length > bars {
+			} else if t.median(row, column) > longest {
 				length, cut = bars+10, "… "
 			}
 			fmt.Fprintf(&svg, `<text x="%d" y="%d" text-anchor="end">%s</text><rect x="%d" y="%d" width="%.0f" height="15" fill="%s"/><text x="%.0f" y="%[2]d">%[9]s</text>`+"\n",
