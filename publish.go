@@ -71,7 +71,7 @@ func (n *Node) PublishBatch(ctx context.Context, topic string, messages [][]byte
 	for _, option := range options {
 		o = PublishOption{cmp.Or(option.acks, o.acks), cmp.Or(option.key, o.key)}
 	}
-	if err := n.checkPublish(topic, messages, o); err != nil {
+	if err := cmp.Or(ctx.Err(), n.checkPublish(topic, messages, o)); err != nil {
 		return Receipt{}, err
 	}
 	t, err := n.topics.Follow(topic)

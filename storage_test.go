@@ -55,9 +55,9 @@ func (r reader) accountFor(next, last uint64) (missed uint64) {
 	return missed
 }
 
-func (n *node) trimmedTo(topic string, bytes int64) {
+func (n *node) trimmedTo(bytes int64) {
 	n.t.Helper()
-	Eventually(n.t, func() error { return Expect(n.topic(topic).LogBytes <= bytes, "%+v", n.topic(topic)) })
+	Eventually(n.t, func() error { return Expect(n.topic("t").LogBytes <= bytes, "%+v", n.topic("t")) })
 }
 
 func TestWhatRetentionDroppedIsAGapWithExactNumbers(t *testing.T) {
@@ -68,7 +68,7 @@ func TestWhatRetentionDroppedIsAGapWithExactNumbers(t *testing.T) {
 	here, there := a.read("t").expect(numbered(1, 7, 200)...), b.read("t").expect(numbered(1, 7, 200)...)
 	b.stop().cfg.RetainBytes = 0
 	a.publish("t", numbered(8, 500, 200)...)
-	a.trimmedTo("t", 32<<10)
+	a.trimmedTo(32 << 10)
 	retained := a.stop().start().topic("t").Retained
 
 	Equal(t, a.read("t", muster.After(here)).accountFor(8, 500), 493-retained)
@@ -86,7 +86,7 @@ func TestAGapAtTheStartOfAnEpochIsReportedToo(t *testing.T) {
 	b.read("t").expect("1")
 	b.stop()
 	a.stop().start().publish("t", numbered(1, 500, 200)...)
-	a.trimmedTo("t", 32<<10)
+	a.trimmedTo(32 << 10)
 	b.start().warns("gap", "messages 1 to")
 }
 
@@ -103,7 +103,7 @@ func TestAStreamThatExpiredWholeIsAGapAndIsNeverTakenAgain(t *testing.T) {
 	keeper := plan(t, "keeper", a.address()).with(following("t")).start()
 	keeper.publish("t", "1", "2", "3")
 	cursor := a.read("t").expect("1", "2", "3")
-	a.trimmedTo("t", 0)
+	a.trimmedTo(0)
 	keeper.stop()
 
 	late := plan(t, "late", a.stop().start().address()).start()
@@ -199,7 +199,7 @@ func TestWhatIsPublishedAfterASubscribeIsNeverSkippedInSilence(t *testing.T) {
 	a := plan(t, "a").with(smallLog).start()
 	r := a.read("t")
 	a.publish("t", numbered(1, 500, 200)...)
-	a.trimmedTo("t", 32<<10)
+	a.trimmedTo(32 << 10)
 	Equal(t, r.accountFor(1, 500) > 0, true)
 }
 
@@ -248,7 +248,7 @@ func TestEveryStoredFormatOpens(t *testing.T) {
 		b.publish("t", bodies[1:]...)
 		Eventually(t, func() error { return Expect(a.topic("t").Received == 30, "not yet") })
 		Must(a.Publish(t.Context(), "t", []byte("own"), muster.IdempotencyKey("key")))
-		a.trimmedTo("t", 12<<10)
+		a.trimmedTo(12 << 10)
 		Check(t, os.WriteFile(*writeFixture+".txt", fmt.Appendln(nil, a.stop().ID(), cursor), 0o600))
 	}
 	notes := Must(filepath.Glob("testdata/format-*.txt"))

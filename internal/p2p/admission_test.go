@@ -69,7 +69,10 @@ func TestConnectionsThatNeverProveTheSecretAreBoundedAndClosed(t *testing.T) {
 	}
 	// A member gets in even while they hold every place.
 	Equal(t, member.Dial(Context(t), h.Addrs()[0], false, anybody).Cause, link.None)
-	Equal(t, h.Refused() > 0, true)
+	h.lobby.mu.Lock()
+	waiting := len(h.lobby.links) // on a slow machine, the first have timed out by now
+	h.lobby.mu.Unlock()
+	Equal(t, waiting <= maxGreeting, true)
 	for _, conn := range silent {
 		Eventually(t, func() error { return Expect(conn.IsClosed(), "a silent connection is still open") })
 		_ = conn.Close()

@@ -66,7 +66,8 @@ func (t *Topic) Publish(ctx context.Context, messages [][]byte, key string) (pla
 		limit = maxBatchBytes // a retry must cut in the same places, whatever the settings
 	}
 	for stored < len(messages) {
-		if err := ctx.Err(); err != nil {
+		// The first part goes out, even if making the topic's log used up the time.
+		if err := ctx.Err(); err != nil && stored > 0 {
 			return place, stored, err
 		}
 		p, rest := new(part), messages[stored:]
