@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -18,8 +20,9 @@ type Traffic struct {
 
 	mu        sync.Mutex
 	nodes     []*node
-	lives     int
-	confirmed map[string]int
+	readers   []*reader       // of every life, for a wipe must not hide a fault
+	begun     map[string]bool // series; anyone may publish to the topic
+	confirmed reach
 	finishing bool
 	errs      []error
 }
@@ -31,13 +34,12 @@ type node struct {
 	cancel    context.CancelFunc
 	wg        sync.WaitGroup
 	published chan struct{}
-	items     []Item
-	gaps      int
+	reader    *reader
 }
 
 // Start publishes at each node with the given pause between messages.
 func Start(topic string, pause time.Duration, apis []*client.Client) *Traffic {
-	t := &Traffic{topic: topic, pause: pause, confirmed: map[string]int{}, nodes: make([]*node, len(apis))}
+	t := &Traffic{topic: topic, pause: pause, begun: map[string]bool{}, confirmed: reach{}, nodes: make([]*node, len(apis))}
 	for i, api := range apis {
 		t.begin(i, api)
 	}
@@ -48,9 +50,9 @@ func (t *Traffic) begin(i int, api *client.Client) {
 	ctx, cancel := context.WithCancel(context.Background())
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.lives++
-	n := &node{api: api, series: fmt.Sprint("series", t.lives), cancel: cancel, published: make(chan struct{})}
-	t.nodes[i] = n
+	series := fmt.Sprintf("node%d-life%d", i, len(t.readers))
+	n := &node{api: api, series: series, reader: newReader("the reader of " + series), cancel: cancel, published: make(chan struct{})}
+	t.nodes[i], t.readers, t.begun[series] = n, append(t.readers, n.reader), true
 	n.wg.Go(func() { t.publish(ctx, n) })
 	n.wg.Go(func() { t.read(ctx, n) })
 }
@@ -63,6 +65,7 @@ func (t *Traffic) Wiped(i int) {
 	n.wg.Wait()
 	t.mu.Lock()
 	delete(t.confirmed, n.series)
+	n.reader.ended = true
 	t.mu.Unlock()
 	t.begin(i, n.api)
 }
@@ -95,12 +98,12 @@ func (t *Traffic) read(ctx context.Context, n *node) {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		if line.Type == "gap" {
-			n.gaps++
+			n.reader.gaps++
 			return nil
 		}
-		var item Item
-		if _, err := fmt.Sscan(string(line.Data), &item.Series, &item.N); err == nil {
-			n.items = append(n.items, item)
+		series, digits, _ := strings.Cut(string(line.Data), " ")
+		if number, err := strconv.Atoi(digits); err == nil && t.begun[series] {
+			n.reader.got(series, number)
 		}
 		return nil
 	}
@@ -123,38 +126,61 @@ func (t *Traffic) fail(err error) {
 func (t *Traffic) Tally() Tally {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	var readers [][]Item
-	gaps := 0
-	for _, n := range t.nodes {
-		readers, gaps = append(readers, n.items), gaps+n.gaps
-	}
-	tally := Check(t.confirmed, readers)
-	tally.Gaps = gaps
-	return tally
+	return check(t.readers, dueTo(t.readers, t.confirmed))
 }
 
-// Finish has each node publish once more, and waits until nothing is missing or
-// ctx ends. The error says if the result is not clean.
+// patience is how long the traffic may stand still. There is no limit on the
+// whole wait, since a wiped node has the whole run to read again.
+const patience = 20 * time.Second
+
+// Await waits, under traffic, until each reader has all that is due now. The
+// error says who is missing what, or what else is not clean.
+func (t *Traffic) Await(ctx context.Context) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	due := dueTo(t.readers, t.confirmed)
+	tally := check(t.readers, due)
+	for moved := time.Now(); tally.Lost > 0 && time.Since(moved) < patience && ctx.Err() == nil; {
+		t.mu.Unlock()
+		time.Sleep(20 * time.Millisecond)
+		t.mu.Lock()
+		before := tally.Lost
+		if tally = check(t.readers, due); tally.Lost < before {
+			moved = time.Now()
+		}
+	}
+	if tally.Clean() {
+		return errors.Join(t.errs...)
+	}
+	lines := []string{tally.String()}
+	for _, r := range t.readers {
+		lines = append(lines, r.lacks(due)...)
+	}
+	return errors.Join(errors.New(strings.Join(lines, "\n")), errors.Join(t.errs...))
+}
+
+// Finish has each node publish once more, awaits all, and ends the traffic.
 func (t *Traffic) Finish(ctx context.Context) (Tally, error) {
+	defer t.Stop()
 	t.mu.Lock()
 	t.finishing = true
 	t.mu.Unlock()
+	last, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
 	for _, n := range t.nodes {
 		select {
 		case <-n.published:
-		case <-ctx.Done():
+		case <-last.Done():
 			t.fail(fmt.Errorf("the node at %s takes no messages", n.api.Address))
 		}
 	}
-	for t.Tally().Lost > 0 && ctx.Err() == nil {
-		time.Sleep(20 * time.Millisecond)
+	for {
+		// A reader may get more than was due, from a publisher that was wiped.
+		err := t.Await(ctx)
+		if tally := t.Tally(); err != nil || tally.Clean() {
+			return tally, err
+		}
 	}
-	t.Stop()
-	tally := t.Tally()
-	if !tally.Clean() {
-		t.fail(errors.New(tally.String()))
-	}
-	return tally, errors.Join(t.errs...)
 }
 
 // Stop ends the traffic.

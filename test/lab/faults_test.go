@@ -21,6 +21,7 @@ import (
 var (
 	faultSeed = flag.Uint64("seed", 1, "the seed of the fault schedule")
 	faultTime = flag.Duration("faults", 45*time.Second, "how long the fault schedule runs")
+	auditEach = flag.Int("audit", 20, "after how many rounds each node must have all that was sent")
 )
 
 // healWithin is the promise: the cap of the backoff, and a second to connect.
@@ -134,9 +135,29 @@ func TestFaults(t *testing.T) {
 		if slowest = max(slowest, took); took > healWithin {
 			t.Errorf("round %d, %q: the cluster was whole only after %s", rounds, round, took)
 		}
+		// The next wipe of a node would hide that it had stopped short.
+		if (rounds+1)%*auditEach == 0 {
+			took := s.audit()
+			end = end.Add(took)
+			t.Logf("round %d: caught up in %s; %s", rounds, took.Round(time.Millisecond), s.traffic.Tally())
+		}
 	}
 	t.Logf("seed %d: %d rounds with %v; the slowest healed in %s", *faultSeed, rounds, counts, slowest.Round(time.Millisecond))
+	t.Logf("caught up in %s", s.audit().Round(time.Millisecond))
 	check()
+}
+
+// audit waits until each reader has all that was sent, and returns how long that took.
+func (s *storm) audit() time.Duration {
+	s.t.Helper()
+	start := time.Now()
+	if err := s.traffic.Await(s.t.Context()); err != nil {
+		for _, n := range s.nodes {
+			s.t.Logf("%s: %+v", n.Name, n.status().Topics)
+		}
+		s.t.Fatal(err)
+	}
+	return time.Since(start)
 }
 
 // awaitRealLinks waits until each node gets an answer from each other. A count

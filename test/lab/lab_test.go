@@ -5,7 +5,6 @@
 package lab
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -194,9 +193,7 @@ func flow(t *testing.T, nodes ...*node) (*traffic.Traffic, func()) {
 	t.Cleanup(f.Stop)
 	return f, func() {
 		t.Helper()
-		ctx, cancel := context.WithTimeout(t.Context(), 2*Patience)
-		defer cancel()
-		tally, err := f.Finish(ctx)
+		tally, err := f.Finish(t.Context())
 		Check(t, err)
 		t.Log(tally)
 	}
