@@ -67,6 +67,14 @@ func (n *node) crash() {
 	n.up, n.nonce, n.ends, n.telling = false, 0, nil, false
 }
 
+// wipe loses the folder of a node that is down. Its key may survive elsewhere.
+func (n *node) wipe(keepKey bool) {
+	n.disk, n.book, n.wiped[n.id] = disk{}, new(addrbook.Book), true
+	if !keepKey {
+		n.id += "'"
+	}
+}
+
 func (e *end) timeOut() {
 	e.owner.after(2*time.Second+e.owner.upTo(time.Second), func() { e.close(link.Failed) })
 }

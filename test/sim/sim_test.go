@@ -20,7 +20,7 @@ var (
 func storm(seed uint64, planted bool) (trace uint64, err error) {
 	w := newWorld(seed, 3+int(seed%4))
 	w.planted = planted
-	trims := seed%3 == 0
+	trims, wipes := seed%3 == 0, seed%5 < 2
 	for _, n := range w.nodes {
 		w.after(w.upTo(time.Second), func() { n.start() })
 	}
@@ -31,6 +31,9 @@ func storm(seed uint64, planted bool) (trace uint64, err error) {
 		case !n.up:
 			if fault%2 == 0 {
 				n.move()
+			}
+			if wipes && fault < 20 {
+				n.wipe(fault < 10)
 			}
 			n.start()
 		case fault < 3:

@@ -146,13 +146,13 @@ func (t *topic) step() {
 	}
 }
 
-// audit checks the promise against what the publishers' own logs say was sent.
+// audit checks the promise against what the surviving logs say was sent.
 func (w *world) audit(gapsAllowed bool) error {
 	sent := map[stream.ID]uint64{}
 	for _, n := range w.nodes {
 		for _, e := range n.disk.log {
-			if e.Publisher == n.id {
-				sent[e.ID] = e.Last
+			if !e.gap {
+				sent[e.ID] = max(sent[e.ID], e.Last)
 			}
 		}
 	}
@@ -162,7 +162,7 @@ func (w *world) audit(gapsAllowed bool) error {
 			switch {
 			case e.First != got[e.ID]+1:
 				return fmt.Errorf("%s got %v after number %d", string(n.id), e.Range, got[e.ID])
-			case e.Epoch < epochs[e.Publisher]:
+			case e.Epoch < epochs[e.Publisher] && !w.wiped[e.Publisher]:
 				return fmt.Errorf("%s got an older epoch of %s after a newer", string(n.id), string(e.Publisher))
 			case e.gap && !gapsAllowed:
 				return fmt.Errorf("%s got a gap, %v, though nothing was dropped", string(n.id), e.Range)
@@ -170,7 +170,7 @@ func (w *world) audit(gapsAllowed bool) error {
 			got[e.ID], epochs[e.Publisher] = e.Last, e.Epoch
 		}
 		for _, id := range slices.SortedFunc(maps.Keys(sent), stream.ID.Compare) {
-			if got[id] != sent[id] {
+			if got[id] < sent[id] {
 				return fmt.Errorf("%s has %d of the %d messages from %s", string(n.id), got[id], sent[id], string(id.Publisher))
 			}
 		}

@@ -28,6 +28,7 @@ type world struct {
 
 	nodes  []*node
 	byAddr map[netip.Addr]*node
+	wiped  map[peer.ID]bool
 	grain  time.Duration // a node takes its events this often at most
 
 	loss    float64
@@ -56,7 +57,10 @@ func (q *queue) Pop() any {
 }
 
 func newWorld(seed uint64, size int) *world {
-	w := &world{rand: rand.New(rand.NewPCG(seed, 0)), now: time.Unix(1e9, 0), trace: fnv.New64a(), byAddr: map[netip.Addr]*node{}, grain: time.Millisecond}
+	w := &world{
+		rand: rand.New(rand.NewPCG(seed, 0)), now: time.Unix(1e9, 0), trace: fnv.New64a(), grain: time.Millisecond,
+		byAddr: map[netip.Addr]*node{}, wiped: map[peer.ID]bool{},
+	}
 	for i := range size {
 		n := &node{world: w, id: peer.ID(fmt.Sprintf("n%04d", i)), book: new(addrbook.Book)}
 		n.move()
