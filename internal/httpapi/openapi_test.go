@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -43,11 +42,18 @@ func TestTheDocumentHasJustTheRealRoutes(t *testing.T) {
 	a := serve(t)
 	var real, documented []string
 	for _, r := range a.routes() {
-		real = append(real, r.method+" "+strings.NewReplacer("{$}", "", "...", "").Replace(r.path))
+		real = append(real, r.method+" "+strings.NewReplacer("{$}", "", "...", "").Replace(r.path)+"?"+r.parameters)
 	}
 	for path, item := range a.strict().Paths.Map() {
-		for method := range maps.Keys(item.Operations()) {
-			documented = append(documented, method+" "+path)
+		for method, operation := range item.Operations() {
+			var names []string
+			for _, p := range operation.Parameters {
+				if p.Value.In == "query" {
+					names = append(names, p.Value.Name)
+				}
+			}
+			slices.Sort(names)
+			documented = append(documented, method+" "+path+"?"+strings.Join(names, " "))
 		}
 	}
 	slices.Sort(real)

@@ -39,8 +39,6 @@ func (s *Server) tryPublish(w http.ResponseWriter, r *http.Request) (none muster
 		}
 	}
 	switch split := query.Get("split"); {
-	case query.Has("ack"): // to ignore it would claim a safety that was not given
-		return none, invalid("there is no parameter ack; write acks")
 	case len(key) > maxKey:
 		return none, invalid("the Idempotency-Key has over %d bytes; use a shorter one", maxKey)
 	case split == "lines":

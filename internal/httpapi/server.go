@@ -10,14 +10,12 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"strings"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 
 	"github.com/muster/muster"
-	"github.com/muster/muster/internal/dashboard"
 )
 
 // What an HTTP client can make the node hold. docs/limits.md lists them.
@@ -44,31 +42,6 @@ type Server struct {
 	conns   atomic.Int32
 }
 
-// route is one line of the API. A test holds the OpenAPI document to the list.
-type route struct {
-	method, path string
-	handle       http.HandlerFunc
-}
-
-func (s *Server) routes() []route {
-	return []route{
-		{"GET", "/healthz", s.health},
-		{"GET", "/readyz", s.ready},
-		{"GET", "/metrics", metricsHandler(s.node).ServeHTTP},
-		{"GET", "/{$}", func(w http.ResponseWriter, _ *http.Request) { dashboard.Write(w, http.StatusOK) }},
-		{"GET", "/openapi.json", s.describe},
-		{"GET", "/v1/status", s.status},
-		{"GET", "/v1/peers", s.peers},
-		{"DELETE", "/v1/peers/{peer}", s.forget},
-		{"POST", "/v1/peers/{peer}/{service}", s.request},
-		{"POST", "/v1/connect", s.connect},
-		{"GET", "/v1/events", s.events},
-		{"POST", "/v1/topics/{topic...}", s.publish},
-		{"GET", "/v1/topics/{topic...}", s.subscribe},
-		{"DELETE", "/v1/topics/{topic...}", s.unfollow},
-	}
-}
-
 // New returns the API of a node. With no tokens, only loopback callers get more
 // than the probes.
 func New(node *muster.Node, tokens []string, logger *slog.Logger) *Server {
@@ -77,7 +50,7 @@ func New(node *muster.Node, tokens []string, logger *slog.Logger) *Server {
 		bodies: semaphore.NewWeighted(bodyBudget), mux: http.NewServeMux(),
 	}
 	for _, r := range s.routes() {
-		s.mux.Handle(r.method+" "+r.path, r.handle)
+		s.mux.Handle(r.method+" "+r.path, r)
 	}
 	s.mux.HandleFunc("/", s.noRoute)
 	s.http = &http.Server{
@@ -133,21 +106,4 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if s.admit(w, r) {
 		s.mux.ServeHTTP(w, r)
 	}
-}
-
-func (s *Server) noRoute(w http.ResponseWriter, r *http.Request) {
-	var allowed []string
-	for _, method := range []string{"GET", "POST", "DELETE"} {
-		probe := r.Clone(r.Context())
-		probe.Method = method
-		if _, pattern := s.mux.Handler(probe); pattern != "/" {
-			allowed = append(allowed, method)
-		}
-	}
-	if len(allowed) == 0 {
-		fail(w, problem{http.StatusNotFound, "not-found", "there is no such route; /openapi.json lists them"})
-		return
-	}
-	w.Header().Set("Allow", strings.Join(allowed, ", "))
-	fail(w, problem{http.StatusMethodNotAllowed, "method-not-allowed", "use " + strings.Join(allowed, " or ") + " here"})
 }

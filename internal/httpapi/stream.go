@@ -139,9 +139,6 @@ func readOptions(r *http.Request) (start muster.ReadOption, asText bool, err err
 	if encoding := query.Get("encoding"); encoding != "" && encoding != "text" && encoding != "base64" {
 		return start, false, invalid("encoding %.40q: give text or base64", encoding)
 	}
-	if query.Has("cursor") { // to ignore it would repeat every message
-		return start, false, invalid("there is no parameter cursor; write after")
-	}
 	// A browser that reconnects repeats its URL, so its header must win.
 	var after muster.Cursor
 	if err := after.UnmarshalText([]byte(cmp.Or(r.Header.Get("Last-Event-ID"), query.Get("after")))); err != nil {
