@@ -1,6 +1,7 @@
 package p2p
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"net"
@@ -78,6 +79,22 @@ func TestConnectionsThatNeverProveTheSecretAreBoundedAndClosed(t *testing.T) {
 		_ = conn.Close()
 	}
 	Equal(t, len(h.libp2p.Network().Peers()), 1)
+}
+
+func TestAFullLobbyTurnsOutItsOldestAndCountsIt(t *testing.T) {
+	h, member, elsewhere := newHost(t, "host"), newHost(t, "member"), newHost(t, "elsewhere")
+	conn, _, err := h.dialTransport(Context(t), elsewhere.Addrs()[1], false)
+	Check(t, err)
+	defer conn.Close()
+	// Nobody answers these, so they hold their places however slow the machine is.
+	var waiting []*Link
+	for i := range maxGreeting {
+		waiting = append(waiting, h.newLink(conn, conn.RemotePeer(), false))
+		h.lobby.enter(waiting[i])
+	}
+	Equal(t, member.Dial(Context(t), h.Addrs()[0], false, anybody).Cause, link.None)
+	Equal(t, h.Refused(), 1)
+	Equal(t, waiting[0].ctx.Err(), context.Canceled)
 }
 
 func TestOneAddressThatOpensSocketsAndSaysNothingKeepsNobodyOut(t *testing.T) {

@@ -21,6 +21,7 @@ import (
 	"github.com/quic-go/quic-go"
 
 	"github.com/muster/muster/internal/addr"
+	"github.com/muster/muster/internal/gro"
 	"github.com/muster/muster/internal/link"
 	"github.com/muster/muster/internal/text"
 )
@@ -82,7 +83,7 @@ func (h *Host) dialTransport(ctx context.Context, a addr.Addr, newPort bool) (co
 	if newPort {
 		var resetKey quic.StatelessResetKey
 		rand.Read(resetKey[:])
-		sockets, err := quicreuse.NewConnManager(resetKey, quic.TokenGeneratorKey{})
+		sockets, err := quicreuse.NewConnManager(resetKey, quic.TokenGeneratorKey{}, quicreuse.OverrideListenUDP(gro.Listen))
 		if err != nil {
 			return nil, nil, err
 		}
