@@ -14,7 +14,7 @@ import (
 // damaged starts the repair of a record that could not be read. Damage seldom
 // comes alone, and a reader should wait once for all of it.
 func (t *Topic) damaged(r msglog.Record) {
-	if t.err != nil || r.Offset < t.log.First() {
+	if t.err != nil || r.Offset < t.log.First() || t.knownDamaged(r) {
 		return
 	}
 	now := time.Now()
@@ -34,8 +34,12 @@ func (t *Topic) damaged(r msglog.Record) {
 
 const checkAhead = 1024
 
+func (t *Topic) knownDamaged(r msglog.Record) bool {
+	return t.lost[r.Offset] || t.machine.Repairing(r.Stream, r.First)
+}
+
 func (t *Topic) seekRepair(now time.Time, r msglog.Record) {
-	if t.lost[r.Offset] || t.machine.Repairing(r.Stream, r.First) {
+	if t.knownDamaged(r) {
 		return
 	}
 	t.log.Ledger.Damage(r.Stream, r.Range)
