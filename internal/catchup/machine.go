@@ -196,11 +196,17 @@ func (m *Machine) Expects(id stream.ID, first uint64) bool {
 }
 
 // Took notes that a batch has been entered in the ledger, and reports whether
-// Step is due. In live delivery it is not.
+// Step is due. In live delivery it is not, nor in the middle of a backlog: a Step
+// looks at every publisher that is behind, and a newcomer may have thousands.
 func (m *Machine) Took(now time.Time, from Source, id stream.ID) bool {
 	m.Busy(from, now)
 	p := m.publishers[id.Publisher]
 	if p == nil {
+		return false
+	}
+	next := m.ledger.Last(id) + 1
+	if c := p.asked; !p.waiting.IsZero() && c != nil && c.ID == id && next <= c.target && c.Holds(next) {
+		p.waiting = now // the wake that watches for a stall is already set
 		return false
 	}
 	p.waiting, p.blocked = time.Time{}, time.Time{}

@@ -66,3 +66,21 @@ func TestTheOnlySourceIsWaitedForWhileItsLinkIsBusy(t *testing.T) {
 	m.after(Grace)
 	Equal(t, m.Expects(theirs, 2), false)
 }
+
+func TestABacklogNeedsNoStepUntilItEndsOrStalls(t *testing.T) {
+	m := newMachine()
+	for _, s := range []Source{relay, owner} {
+		Check(t, m.Heads(s, []stream.Head{{ID: theirs, Last: 4}}, true))
+	}
+	Equal(t, m.after(0), "Want")
+	took := func(seq uint64) bool {
+		m.at = m.at.Add(stallAfter / 4)
+		m.ledger.Take(theirs, stream.Range{First: seq, Last: seq}, true, nil)
+		return m.Took(m.at, owner, theirs)
+	}
+	Equal(t, took(2), false)
+	Equal(t, m.after(m.Wake().Sub(m.at)), "")
+	Equal(t, m.after(m.Wake().Sub(m.at)), "WantWant") // to the other source
+	Equal(t, took(3), false)
+	Equal(t, took(4), true)
+}

@@ -139,11 +139,11 @@ func TestFaults(t *testing.T) {
 		if (rounds+1)%*auditEach == 0 {
 			took := s.audit()
 			end = end.Add(took)
-			t.Logf("round %d: caught up in %s; %s", rounds, took.Round(time.Millisecond), s.traffic.Tally())
+			t.Logf("round %d: all had all after %s", rounds, took.Round(time.Millisecond))
 		}
 	}
 	t.Logf("seed %d: %d rounds with %v; the slowest healed in %s", *faultSeed, rounds, counts, slowest.Round(time.Millisecond))
-	t.Logf("caught up in %s", s.audit().Round(time.Millisecond))
+	t.Logf("at the end, all had all after %s", s.audit().Round(time.Millisecond))
 	check()
 }
 
