@@ -96,6 +96,7 @@ type source struct {
 	claims   map[stream.ID]*claim
 	complete bool      // all its heads have come
 	sent     time.Time // when it was last seen to be at work
+	owes     int       // streams that are waited for from it, beside the one being planned
 }
 
 // claim is one source's head of one stream.

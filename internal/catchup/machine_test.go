@@ -2,8 +2,11 @@ package catchup
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/muster/muster/internal/stream"
 	. "github.com/muster/muster/internal/testkit"
@@ -83,4 +86,39 @@ func TestABacklogNeedsNoStepUntilItEndsOrStalls(t *testing.T) {
 	Equal(t, m.after(m.Wake().Sub(m.at)), "WantWant") // to the other source
 	Equal(t, took(3), false)
 	Equal(t, took(4), true)
+}
+
+func TestABusySourceIsKeptForAsLongAsItMayComeToTheStream(t *testing.T) {
+	for last, want := range map[uint64]time.Duration{3: Grace, 2: stallAfter} {
+		m := newMachine()
+		Check(t, m.Heads(relay, []stream.Head{{ID: theirs, Last: last}}, true))
+		Equal(t, m.after(0), "Want")
+		m.ledger.Take(theirs, stream.Range{First: 2, Last: 2}, true, nil)
+		m.Took(m.at, relay, theirs)
+		Check(t, m.Heads(owner, []stream.Head{{ID: theirs, Last: 3}}, true))
+		start := m.at
+		for m.after(0) == "" {
+			m.Busy(relay, m.at)
+			m.at = m.at.Add(stallAfter / 2)
+		}
+		Equal(t, m.at.Sub(start), want)
+	}
+}
+
+func TestBacklogsAreSpreadOverTheSourcesOnceAndThenLeftThere(t *testing.T) {
+	m := newMachine()
+	var heads []stream.Head
+	for _, publisher := range []peer.ID{"a", "b", "c", "d", "e"} {
+		heads = append(heads, stream.Head{ID: stream.ID{Publisher: publisher, Epoch: 1}, Last: 9})
+	}
+	Check(t, m.Heads(relay, heads, true))
+	Equal(t, m.after(0), strings.Repeat("Want", 5))
+	Check(t, m.Heads(owner, heads, true))
+	moves := func() int {
+		m.Busy(relay, m.at.Add(stallAfter))
+		m.Busy(owner, m.at.Add(stallAfter))
+		return strings.Count(m.after(stallAfter), "WantWant")
+	}
+	Equal(t, moves(), 2)
+	Equal(t, moves()+moves()+moves(), 0)
 }

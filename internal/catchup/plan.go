@@ -15,9 +15,12 @@ func (m *Machine) Step(now time.Time) []Action {
 		m.returned = now
 	}
 	m.wasAbsent = m.absent
+	m.countBacklogs()
 	slices.SortFunc(m.busy, func(a, b *publisher) int { return cmp.Compare(a.id, b.id) })
 	m.busy = slices.DeleteFunc(m.busy, func(p *publisher) bool {
-		if p.busy = m.plan(p); len(p.claims) == 0 {
+		p.owed(-1)
+		p.busy = m.plan(p)
+		if p.owed(1); len(p.claims) == 0 {
 			p.busy = false
 			delete(m.publishers, p.id)
 		}
@@ -94,7 +97,7 @@ func (m *Machine) plan(p *publisher) (busy bool) {
 			m.ask(p, nil)
 		}
 		return true
-	case m.due(p.waiting.Add(stallAfter)):
+	case m.due(p.stallsAt(holders)):
 		current.slow = m.now.Add(5 * stallAfter)
 		holders = slices.DeleteFunc(holders, func(c *claim) bool { return c == current })
 	default:
@@ -168,20 +171,6 @@ func (m *Machine) ask(p *publisher, c *claim) {
 	if p.asked = c; c != nil {
 		m.actions = append(m.actions, Want{c.source.Source, c.ID, m.ledger.Last(c.ID) + 1})
 	}
-}
-
-func (c *claim) direct() bool { return c.source.Peer == c.Publisher }
-
-// better orders the sources of one stream, best first.
-func (m *Machine) better(a, b *claim) int {
-	slow := func(c *claim) time.Time { return latest(c.slow, m.now) }
-	relayed := func(c *claim) int {
-		if c.direct() {
-			return 0
-		}
-		return 1
-	}
-	return cmp.Or(slow(a).Compare(slow(b)), relayed(a)-relayed(b), cmp.Compare(b.Last, a.Last), cmp.Compare(b.source.Link, a.source.Link))
 }
 
 func latest(a, b time.Time) time.Time {

@@ -108,7 +108,9 @@ func (s *storm) calm() {
 // TestFaults runs rounds of up to four overlapping faults under traffic. After
 // each round, the cluster must be whole again in time.
 func TestFaults(t *testing.T) {
-	s := &storm{site: newSite(t, 5).start(), rand: rand.New(rand.NewPCG(*faultSeed, 0))}
+	// Each wiped node is due the whole run, however long that is.
+	site := newSite(t, 5, "--seed", "peers.test", "--retain-for", "30d", "--retain-bytes", "100GiB")
+	s := &storm{site: site.start(), rand: rand.New(rand.NewPCG(*faultSeed, 0))}
 	var check func()
 	s.traffic, check = flow(t, s.nodes...)
 	s.calm()
