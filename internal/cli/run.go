@@ -42,14 +42,16 @@ repeat the flag, or separate the items with commas, semicolons or white space.`,
 				err = o.check(set)
 			}
 			notes := set.Misspelt(os.Environ())
-			if err != nil {
-				return usagef("%w%s", err, strings.Join(append([]string{""}, notes...), "\n"))
-			}
 			logger := newLogger(os.Stderr, o.logJSON, o.logLevel)
-			for _, note := range notes {
-				logger.Warn(note)
+			if err != nil {
+				err = usagef("%w%s", err, strings.Join(append([]string{""}, notes...), "\n"))
+			} else {
+				for _, note := range notes {
+					logger.Warn(note)
+				}
+				err = o.run(cmd.Context(), logger)
 			}
-			if err = o.run(cmd.Context(), logger); err != nil && o.logJSON {
+			if err != nil && o.logJSON {
 				logger.Error(err.Error())
 				return reported{err}
 			}

@@ -4,8 +4,6 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
-	"fmt"
-	"io/fs"
 	"log/slog"
 	"net"
 	"net/url"
@@ -25,7 +23,6 @@ import (
 	"github.com/muster/muster"
 	"github.com/muster/muster/internal/datadir"
 	"github.com/muster/muster/internal/setting"
-	"github.com/muster/muster/internal/text"
 )
 
 const defaultAPI = "127.0.0.1:4080"
@@ -55,19 +52,19 @@ func (o *options) settings() setting.Set {
 		row("name", setting.Text, "the host name", "a label for people; the ID is what identifies a node", store(&c.Name, asIs)),
 		row("cluster", setting.Text, "muster", "nodes of different clusters never merge", store(&c.Cluster, asIs)),
 		row("data-dir", setting.Path, "muster in the user's state folder", "holds the key, the address book and the message logs", store(&c.DataDir, asIs)),
-		row("key-file", setting.Path, "key in the data folder", "the node's key, as muster keygen writes it", store(&c.Key, datadir.ReadKey)),
+		row("key-file", setting.Path, "key in the data folder", "the node's key, as muster keygen writes it", store(&c.Key, discreetly(datadir.ReadKey, "muster keygen FILE"))),
 		row("listen", setting.List, ":4001", "host:port for QUIC and TCP, or a multiaddr", collect(&c.Listen, asIs)),
 		row("advertise", setting.List, "", "further names or addresses of this node; or an interface or CIDR, to announce only those", collect(&c.Advertise, asIs)),
 		row("seed", setting.List, "", "where to look for the cluster: host[:port], ID@host, srv://name or a multiaddr", collect(&c.Seeds, asIs)),
 		row("trust", setting.List, "", "enter only through a seed with one of these IDs", collect(&c.Trust, parseID)),
-		row("secret-file", setting.Path, "", "admit those who hold a secret in this file, one a line", store(&c.Secrets, readSecrets)),
+		row("secret-file", setting.Path, "", "admit those who hold a secret in this file, one a line", store(&c.Secrets, discreetly(readSecrets, "muster secret > FILE"))),
 		row("allow", setting.List, "", "admit these IDs, with or without a secret", collect(&c.Allow, parseID)),
 		row("open", setting.Switch, "", "admit anyone", store(&c.Open, setting.ParseSwitch)),
 		row("topic", setting.List, "", "follow these topics from the start", collect(&c.Topics, asIs)),
 		row("retain-for", setting.Duration, "1h", "how long each topic's messages are kept for catch-up", store(&c.RetainFor, setting.ParseDuration)),
 		row("retain-bytes", setting.Size, "256MiB", "how much of each topic is kept for catch-up", store(&c.RetainBytes, setting.ParseSize)),
 		row("max-message-bytes", setting.Size, "1MiB", "the largest message, request or reply; up to 16MiB", store(&c.MaxMessageBytes, parseSmallSize)),
-		row("service", setting.List, "", "NAME=URL: answer requests for NAME by posting them to URL", o.addService),
+		{Name: "service", Kind: setting.List, Pairs: true, Usage: "NAME=URL: answer requests for NAME by posting them to URL", Apply: o.addService},
 		row("plain-topic", setting.List, "", "carry these topics as bare GossipSub, for other libp2p programs", collect(&c.PlainTopics, asIs)),
 		row("plain-message-id", setting.Text, "go", "how GossipSub tells messages apart: go, rust or sha256", collect(&c.GossipSubOptions, parseMessageID)),
 		row("kademlia-protocol", setting.Text, "/muster/kad/1.0.0", "Kademlia's protocol ID, to match an existing network", collect(&c.KademliaOptions, parseKademlia)),
@@ -77,7 +74,7 @@ func (o *options) settings() setting.Set {
 		row("mdns", setting.Switch, "", "find members on the local network", store(&c.MDNS, setting.ParseSwitch)),
 		row("relay", setting.Switch, "", "relay for members behind NAT", store(&c.Relay, setting.ParseSwitch)),
 		row("api", setting.Text, defaultAPI, "host:port of the HTTP API, or off", store(&o.api, parseAPI)),
-		row("api-token-file", setting.Path, "", "the API's token; callers beyond loopback need one", store(&o.tokens, readTokens)),
+		row("api-token-file", setting.Path, "", "the API's token; callers beyond loopback need one", store(&o.tokens, discreetly(readTokens, "muster secret > FILE"))),
 		row("log-format", setting.Text, "text", "text or json, on standard error", store(&o.logJSON, parseLogFormat)),
 		row("log-level", setting.Text, "info", "debug, info, warn or error", store(&o.logLevel, parseLogLevel)),
 		row("report-state", setting.Switch, "", "write a line of JSON when readiness or peers change, for muster swarm", store(&o.reportState, setting.ParseSwitch)),
@@ -198,56 +195,18 @@ func parseMessageID(value string) (pubsub.Option, error) {
 	return nil, errors.New("write go, rust or sha256")
 }
 
+// addService never shows a URL, which may hold a password.
 func (o *options) addService(value string) error {
 	name, target, _ := strings.Cut(value, "=")
 	u, err := url.Parse(target)
 	switch {
 	case name == "" || err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https":
-		return errors.New("write NAME=URL, such as price=http://127.0.0.1:8080/price; a comma ends an item, so write %2C in a URL")
+		return setting.Privatef("item %d: write NAME=URL, such as price=http://127.0.0.1:8080/price; a comma ends an item, so write %%2C in a URL", len(o.services)+1)
 	case o.services[name] != "":
-		return fmt.Errorf("the service %s is given twice; keep one", name)
+		return setting.Privatef("the service %s is given twice; keep one", name)
 	}
 	o.services[name] = target
 	return nil
-}
-
-// readLines returns a file's lines, less the blank ones and the comments. A
-// comment that was taken for a secret would be one that anybody could guess.
-func readLines(path, what string) (lines []string, err error) {
-	content, err := text.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) && len(path) >= 16 && !strings.ContainsAny(path, `/\.`) {
-		return nil, setting.ErrPrivate
-	} else if err != nil && !filepath.IsAbs(path) {
-		dir, _ := os.Getwd()
-		return nil, fmt.Errorf("%w, in the working folder %s; correct the path, or make one with `muster secret > FILE`", err, dir)
-	} else if err != nil {
-		return nil, fmt.Errorf("%w; `muster secret > FILE` makes one", err)
-	}
-	for _, line := range text.Lines(content) {
-		if !strings.HasPrefix(line, "#") {
-			lines = append(lines, line)
-		}
-	}
-	if len(lines) == 0 {
-		return nil, fmt.Errorf("the file holds no %s; `muster secret > FILE` makes one", what)
-	}
-	return lines, nil
-}
-
-func readSecrets(path string) (secrets [][]byte, err error) {
-	lines, err := readLines(path, "secret")
-	for _, line := range lines {
-		secrets = append(secrets, []byte(line))
-	}
-	return secrets, err
-}
-
-func readTokens(path string) ([]string, error) {
-	tokens, err := readLines(path, "token")
-	if strings.ContainsFunc(strings.Join(tokens, ""), func(r rune) bool { return r < ' ' || r > '~' }) {
-		return nil, errors.New("a token goes in an HTTP header, so use only printable ASCII; `muster secret` prints one")
-	}
-	return tokens, err
 }
 
 func defaultDataDir() string {

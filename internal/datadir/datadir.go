@@ -32,23 +32,32 @@ type format struct {
 	Version int `json:"version"`
 }
 
-// Open makes the folder if need be, and locks it.
-func Open(path string) (*Dir, error) {
-	marker := filepath.Join(path, "format.json")
-	var found format
-	data, err := os.ReadFile(marker)
+func markerPath(dir string) string { return filepath.Join(dir, "format.json") }
+
+// prepare makes the folder if need be, and refuses one that this version cannot read.
+func prepare(path string) (found format, err error) {
+	data, err := os.ReadFile(markerPath(path))
 	if err == nil && (json.Unmarshal(data, &found) != nil || found.Version < 1) {
-		return nil, fmt.Errorf(`%s is damaged; if this version of Muster made the folder, write {"version":%d} into it`, marker, version)
+		return found, fmt.Errorf(`%s is damaged; if this version of Muster made the folder, write {"version":%d} into it`, markerPath(path), version)
 	}
 	if found.Version > version {
-		return nil, fmt.Errorf("%s was written by a newer version of Muster (format %d, and this one reads %d); run that version, or use another folder",
+		return found, fmt.Errorf("%s was written by a newer version of Muster (format %d, and this one reads %d); run that version, or use another folder",
 			path, found.Version, version)
 	}
 	if err == nil || errors.Is(err, fs.ErrNotExist) {
 		err = os.MkdirAll(path, 0o700)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot use the data folder: %w", err)
+		return found, fmt.Errorf("cannot use the data folder: %w", err)
+	}
+	return found, nil
+}
+
+// Open makes the folder if need be, and locks it.
+func Open(path string) (*Dir, error) {
+	found, err := prepare(path)
+	if err != nil {
+		return nil, err
 	}
 	d := &Dir{Path: path, lock: flock.New(filepath.Join(path, "lock"))}
 	if locked, err := d.lock.TryLock(); err != nil {
@@ -57,7 +66,7 @@ func Open(path string) (*Dir, error) {
 		return nil, fmt.Errorf("%s: %w; stop that node, or give this one a folder of its own", path, ErrLocked)
 	}
 	if found.Version == 0 {
-		if err := atomicfile.Write(marker, fmt.Appendf(nil, "{\"version\":%d}\n", version)); err != nil {
+		if err := atomicfile.Write(markerPath(path), fmt.Appendf(nil, "{\"version\":%d}\n", version)); err != nil {
 			return nil, errors.Join(err, d.Close())
 		}
 	}

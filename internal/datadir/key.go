@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"strings"
 
@@ -20,12 +19,12 @@ import (
 
 // Key returns the key in a data folder, and whether it had to make one.
 func Key(dir string) (key crypto.PrivKey, made bool, err error) {
+	if _, err := prepare(dir); err != nil {
+		return nil, false, err
+	}
 	path := filepath.Join(dir, "key")
 	if key, err = ReadKey(path); !errors.Is(err, fs.ErrNotExist) {
 		return key, false, err
-	}
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, false, err
 	}
 	if key, err = NewKey(path); errors.Is(err, fs.ErrExist) {
 		key, err = ReadKey(path)

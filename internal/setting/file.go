@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"regexp"
 	"strings"
 
@@ -24,7 +25,7 @@ func (set Set) fromFile(path string, getenv func(string) (string, bool)) error {
 }
 
 func (set Set) fromYAML(path, content string, getenv func(string) (string, bool)) error {
-	root, err := parseYAML(content)
+	root, err := parseYAML(set.tidy(content))
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
@@ -62,12 +63,31 @@ func (set Set) byKey(key string) *Setting {
 	return nil
 }
 
-var indent = regexp.MustCompile(`(?m)^[ \t\x{a0}]+`)
+var keyLine = regexp.MustCompile(`^(\w[\w -]*):(\s|$)`)
+
+// tidy evens out the indentation. Settings nest one deep at most, so tabs, and
+// stray or pasted spaces, can only mean one thing.
+func (set Set) tidy(content string) string {
+	var out strings.Builder
+	pairsAt := math.MaxInt // the indent of the key above, if other keys may nest in it
+	for line := range strings.Lines(strings.ReplaceAll(content, ":\u00a0", ": ")) {
+		rest := strings.TrimLeft(line, " \t\u00a0")
+		indent := len(strings.NewReplacer("\t", "    ", "\u00a0", " ").Replace(line[:len(line)-len(rest)]))
+		if key := keyLine.FindStringSubmatch(rest); key != nil && indent <= pairsAt {
+			if s := set.byKey(key[1]); s != nil && s.Pairs {
+				pairsAt = indent
+			} else {
+				pairsAt = math.MaxInt
+			}
+		} else if indent > 0 || strings.HasPrefix(rest, "- ") {
+			out.WriteString("  ")
+		}
+		out.WriteString(rest)
+	}
+	return out.String()
+}
 
 func parseYAML(content string) (*yaml.Node, error) {
-	// Settings nest one deep at most, so tabs and pasted spaces can only mean one thing.
-	content = indent.ReplaceAllStringFunc(content, strings.NewReplacer("\t", "    ", "\u00a0", " ").Replace)
-	content = strings.ReplaceAll(content, ":\u00a0", ": ")
 	decoder := yaml.NewDecoder(strings.NewReader(content))
 	root := new(yaml.Node)
 	for {
@@ -99,7 +119,9 @@ func (s *Setting) fromNode(node *yaml.Node, getenv func(string) (string, bool)) 
 		return nil, errors.New("it takes one value, not a list")
 	case node.Kind == yaml.SequenceNode:
 		items = node.Content
-	default: // NAME: URL, for NAME=URL
+	case !s.Pairs:
+		return nil, errors.New("write a list, such as [a, b]; quote an item that holds `: `")
+	default:
 		items, prefix = nil, func(i int) string { return node.Content[2*i].Value + "=" }
 		for i := 1; i < len(node.Content); i += 2 {
 			items = append(items, node.Content[i])

@@ -4,6 +4,7 @@
 package setting
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -32,6 +33,7 @@ type Setting struct {
 	Kind    Kind
 	Default string // for help only
 	Usage   string
+	Pairs   bool // its items are NAME=VALUE, which a file may write as a mapping
 	// Apply takes the value, or each item of a list.
 	Apply func(string) error
 
@@ -61,13 +63,15 @@ func (s *Setting) Given() bool { return s.given }
 // Ignore has Load pass the setting over, wherever it is given.
 func (s *Setting) Ignore() { s.given = true }
 
-// ErrPrivate is for a value that may be a secret in the wrong place. It is not shown.
-var ErrPrivate = errors.New("there is no such file; give the path of a file, and not what it should hold")
+type private struct{ error }
+
+// Privatef returns an error about a value that may hold a secret, and so is not shown.
+func Privatef(format string, args ...any) error { return private{fmt.Errorf(format, args...)} }
 
 // Fault returns the error for a bad value. It names the setting as it was given.
 func (s *Setting) Fault(value string, err error) error {
 	what := "--" + s.Name
-	if value != "" && !errors.Is(err, ErrPrivate) {
+	if _, hidden := errors.AsType[private](err); value != "" && !hidden {
 		what += fmt.Sprintf(" %.200q", value)
 	}
 	if s.origin != "" {
@@ -112,24 +116,19 @@ func (set Set) Bind(flags *pflag.FlagSet) {
 }
 
 // Load applies the flags, then the variables for what those leave open, and then
-// the file at path, if that is not empty.
-func (set Set) Load(getenv func(string) (string, bool), path string) error {
+// the file at path, if that is not empty. It returns the first error, and applies
+// what it can all the same, so that the error is shown in the format asked for.
+func (set Set) Load(getenv func(string) (string, bool), path string) (err error) {
 	for _, s := range set {
-		if err := s.fromEnv(getenv); err != nil {
-			return err
-		}
+		err = cmp.Or(err, s.fromEnv(getenv))
 	}
 	if path != "" {
-		if err := set.fromFile(path, getenv); err != nil {
-			return err
-		}
+		err = cmp.Or(err, set.fromFile(path, getenv))
 	}
 	for _, s := range set {
-		if err := s.apply(); err != nil {
-			return err
-		}
+		err = cmp.Or(err, s.apply())
 	}
-	return nil
+	return err
 }
 
 func (s *Setting) fromEnv(getenv func(string) (string, bool)) error {

@@ -18,7 +18,7 @@ func TestSplitList(t *testing.T) {
 }
 
 func TestQuantities(t *testing.T) {
-	for text, want := range map[string]time.Duration{"2d": 48 * time.Hour, "2 Days": 48 * time.Hour, "1h 30m": 90 * time.Minute, "1.5H": 90 * time.Minute, "500ms": time.Second / 2, "90": 0, "-1h": 0, "1,5h": 0, "1 month": 0, "99999999w": 0} {
+	for text, want := range map[string]time.Duration{"2d": 48 * time.Hour, "2 Days": 48 * time.Hour, "1h 30m": 90 * time.Minute, "1.5H": 90 * time.Minute, "500ms": time.Second / 2, "90": 0, "-1h": 0, "1,5h": 0, "1 month": 0, "3M": 0, "1H30M": 90 * time.Minute, "99999999w": 0} {
 		got, err := ParseDuration(text)
 		Equal(t, got, want)
 		Equal(t, err != nil, want == 0)
@@ -30,14 +30,14 @@ func TestQuantities(t *testing.T) {
 	}
 }
 
-// load returns what two settings come to, or the error.
+// load returns what the settings come to, or the error.
 func load(flag string, env map[string]string, path string) string {
 	var got []string
 	note := func(value string) error {
 		got = append(got, value)
 		return Expect(value != "bad", "it is bad")
 	}
-	set := Set{{Name: "data-dir", Kind: Text, Apply: note}, {Name: "seed", Kind: List, Apply: note}}
+	set := Set{{Name: "data-dir", Kind: Text, Apply: note}, {Name: "seed", Kind: List, Apply: note}, {Name: "service", Kind: List, Pairs: true, Apply: note}}
 	if flag != "" {
 		_ = set[1].Set(flag)
 	}
@@ -60,6 +60,13 @@ var files = map[string]string{
 	"\ufeffData-Dir: d  \r\n\r\nSEEDS:\r\n\t- a\r\n\t- b\r\n": "[d a b]",
 	"---\ndataDir: d\nseed: a, b\n...\n":                      "[d a b]",
 	"data-dir:\u00a0d\nseed: a":                               "[d a]",
+	" data-dir: d\nseed: a":                                   "[d a]",
+	"seed:\n data-dir: d":                                     "[d]",
+	"seed:\n   - a\n - b\n- c\n  data-dir: d":                 "[d a b c]",
+	"  service:\n     seed: u\n    b: v\n  seed: a":           "[a seed=u b=v]",
+	"{\n  \"data-dir\": \"d\",\n  seed: [a,\n b]\n}":          "[d a b]",
+	"  data-dir: d\n  sede: a":                                `did you mean "seed`,
+	"seed: {a: b}":                                            "write a list",
 	"# nothing\n":                                             "[]",
 	"seeds:\n":                                                "[]",
 	"\nsedes: a":                                              `line 2: "sedes" is not a setting; did you mean "seed`,

@@ -8,10 +8,10 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
 	"unicode"
-	"unicode/utf8"
 
 	utf "golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -58,11 +58,16 @@ func Decode(raw []byte) (string, error) {
 		unmarked = utf.UTF16(utf.BigEndian, utf.IgnoreBOM).NewDecoder()
 	}
 	out, _, err := transform.Bytes(utf.BOMOverride(unmarked), raw)
-	if err != nil || !utf8.Valid(out) || bytes.IndexByte(out, 0) >= 0 {
-		return "", errors.New("it is not UTF-8 or UTF-16 text; save it as UTF-8")
+	mixed := bytes.IndexByte(raw, 0) >= 0 && asciiRun.Match(raw)
+	if err != nil || mixed || bytes.ContainsAny(out, "\x00\ufffd") {
+		return "", errors.New("it is not all UTF-8 or all UTF-16 text; save it as UTF-8")
 	}
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(out)), nil
+	// Files that were joined have a byte order mark in the middle.
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "").Replace(string(out)), nil
 }
+
+// asciiRun is never in UTF-16, unless a line of UTF-8 was appended to it.
+var asciiRun = regexp.MustCompile(`[ -~]{16}`)
 
 // Lines returns the lines that are not blank, without the space round them.
 func Lines(s string) []string {

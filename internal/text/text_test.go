@@ -1,6 +1,7 @@
 package text
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"unicode"
@@ -10,11 +11,18 @@ import (
 )
 
 func TestDecode(t *testing.T) {
-	for _, raw := range []string{"a\né", "\xef\xbb\xbfa\r\né", "a\ré", "\xff\xfea\x00\n\x00\xe9\x00", "\xfe\xff\x00a\x00\n\x00\xe9", "a\x00\n\x00\xe9\x00"} {
+	for _, raw := range []string{"a\né", "\xef\xbb\xbfa\r\né", "a\ré", "a\n\ufeffé", "\xff\xfea\x00\n\x00\xe9\x00", "\xfe\xff\x00a\x00\n\x00\xe9", "a\x00\n\x00\xe9\x00"} {
 		Equal(t, Must(Decode([]byte(raw))), "a\né")
 	}
-	_, err := Decode([]byte("caf\xe9"))
-	Contains(t, err.Error(), "save it as UTF-8")
+	for _, raw := range []string{"caf\xe9", "\xef\xbb\xbfcaf\xe9", "\xff\xfea\x00b", "\xff\xfea\x00\n\x00an appended line\r\n", "a line\n\xff\xfea\x00"} {
+		_, err := Decode([]byte(raw))
+		Contains(t, fmt.Sprint(err), "save it as UTF-8")
+	}
+}
+
+func TestAFileIsBounded(t *testing.T) {
+	_, err := ReadFile(File(t, strings.Repeat("x", MaxFile+1)))
+	Contains(t, fmt.Sprint(err), "is it the right file?")
 }
 
 func TestPrintable(t *testing.T) {

@@ -43,7 +43,7 @@ func TestABadSettingExits2AndWritesNothing(t *testing.T) {
 		{"--allow", "bob", "muster id"},
 		{"--service", "price", "NAME=URL"},
 		{"--secret-file", File(t, "short"), "16"},
-		{"--secret-file", dir + "-none", "muster secret"},
+		{"--secret-file", dir + "-none", dir + "-none"},
 		{"--key-file", File(t, "not a key"), "key"},
 		{"--log-format", "xml", "text or json"},
 		{"--sead", "peer", "did you mean --seed"},
@@ -51,7 +51,15 @@ func TestABadSettingExits2AndWritesNothing(t *testing.T) {
 		run.With("--open", c[0], c[1]).Fails(t, 2, c[0], c[2])
 	}
 	run.With("--config", File(t, "open: true\nretain_four: 2h\n")).Fails(t, 2, "line 2", "retain-for")
-	Lacks(t, run.With("--secret-file", rig.Secret).Fails(t, 2, "the path of a file"), rig.Secret)
+	for _, flag := range []string{"--secret-file", "--api-token-file", "--key-file"} {
+		for _, pasted := range []string{"hunter2", "hunter2/a+b=", "/hunter2", "a.hunter2.b", "hunter2" + strings.Repeat("x", 300)} {
+			Lacks(t, run.With("--open", flag, pasted).Fails(t, 2, flag, "the path of a file"), "hunter2")
+		}
+	}
+	for _, services := range []string{"http://me:hunter2@h", "a=http://h,a=http://me:hunter2@h"} {
+		Lacks(t, run.With("--open", "--service", services).Fails(t, 2, "--service"), "hunter2")
+	}
+	Equal(t, json.Valid([]byte(run.With("--retain-for", "soon", "--log-format", "json").Fails(t, 2, "soon"))), true)
 	run.Env = []string{"MUSTER_SECRET=" + rig.Secret}
 	Lacks(t, run.Fails(t, 2, "did you mean MUSTER_SECRET_FILE"), rig.Secret)
 	run.Env = []string{"MUSTER_OPEN=1", "MUSTER_MIN_PEERS=many"}
@@ -73,6 +81,11 @@ func TestKeysAndTheDataFolder(t *testing.T) {
 	again := rig.Muster("run", "--open", "--data-dir", n.Dir, "--listen", "127.0.0.1:0", "--api", "off")
 	again.Fails(t, 1, "data folder")
 	n.Do("healthcheck").Run(t)
+
+	newer := t.TempDir()
+	Check(t, os.WriteFile(filepath.Join(newer, "format.json"), []byte(`{"version":2}`), 0o600))
+	rig.Muster("id", "--data-dir", newer).Fails(t, 1, "newer version")
+	Equal(t, len(Must(os.ReadDir(newer))), 1)
 
 	Check(t, n.Stop())
 	Check(t, os.WriteFile(made, []byte("damaged"), 0o600))
