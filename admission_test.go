@@ -115,6 +115,12 @@ func TestTheApplicationsTransportIsGatedToo(t *testing.T) {
 	_ = stock.Connect(Context(t), peer.AddrInfo{ID: a.ID(), Addrs: []ma.Multiaddr{ws}})
 	Eventually(t, func() error { return Expect(a.Status().Counters.Refused == 1, "it was not refused") })
 	Equal(t, len(a.Host().Network().Peers()), 0)
+
+	// A member gets through, and with more than a stranger may send.
+	b := plan(t, "b").with(func(c *muster.Config) { c.Listen, c.HostOptions = a.cfg.Listen, a.cfg.HostOptions }).start()
+	Check(t, b.Host().Connect(Context(t), peer.AddrInfo{ID: a.ID(), Addrs: []ma.Multiaddr{ws}}))
+	b.sees(a, "connected")
+	Equal(t, len(Must(b.Request(Context(t), a.ID(), "ping", make([]byte, 1<<20)))), 1<<20)
 }
 
 func TestAConnectionGaterIsRefusedAndNotIgnored(t *testing.T) {

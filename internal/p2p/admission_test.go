@@ -11,6 +11,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/transport"
+	ma "github.com/multiformats/go-multiaddr"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/muster/muster/internal/addr"
@@ -127,6 +128,13 @@ func TestAddressesThatMeanNothingElsewhereAreNeitherSentNorBelieved(t *testing.T
 	Equal(t, fmt.Sprint(far.decodeAddrs(texts)), "[/ip4/10.0.0.1/tcp/1]")
 	Equal(t, len(near.decodeAddrs(texts)), 3)
 	Equal(t, fmt.Sprint(far.encodeAddrs(near.decodeAddrs(texts))), "[/ip4/10.0.0.1/tcp/1]")
+}
+
+func TestKademliaPassesOnNoLoopbackAddressFromANodeOnANetwork(t *testing.T) {
+	h := new(Host)
+	h.own.Store(&ownAddrs{announced: []addr.Addr{Must(addr.Parse("/ip4/10.0.0.5/tcp/7"))}})
+	told := []ma.Multiaddr{ma.StringCast("/ip4/127.0.0.1/tcp/1"), ma.StringCast("/ip4/10.0.0.1/tcp/1")}
+	Equal(t, fmt.Sprint(h.shareable(told)), "[/ip4/10.0.0.1/tcp/1]")
 }
 
 func TestAdvertise(t *testing.T) {

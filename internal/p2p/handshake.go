@@ -126,6 +126,7 @@ func (l *Link) hello(role string) *wire.Hello {
 }
 
 func (l *Link) readProfile() link.Outcome {
+	l.liftRation()
 	var first wire.Control
 	if err := wire.Read(l.control, &first, maxControl); err != nil {
 		return l.broken(err)
@@ -143,6 +144,7 @@ func (l *Link) admitPlain() link.Outcome {
 		return l.outcome(link.NotAllowed, "it is a libp2p program but not a Muster node; such a peer needs a plain topic here, and --allow or --open")
 	}
 	l.plain = true
+	l.liftRation()
 	if verdict := h.reserve(l, accepted); verdict != accepted {
 		return l.verdictOutcome(verdict, true)
 	}

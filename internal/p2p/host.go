@@ -181,6 +181,7 @@ func (h *Host) options() []libp2p.Option {
 	return []libp2p.Option{
 		libp2p.ChainOptions(h.cfg.Options...),
 		fill,
+		rationMuxers,
 		libp2p.Identity(h.cfg.Key),
 		libp2p.NoListenAddrs, // also turns off the stock circuit transport, which has no gate
 		libp2p.AddrsFactory(h.identifyAddrs),

@@ -24,7 +24,7 @@ const (
 // newKademlia needs no bootstrap list: the table takes in each peer as it
 // connects, and it is membership's job to connect.
 func (h *Host) newKademlia() (err error) {
-	options := []dht.Option{dht.Mode(dht.ModeServer), dht.ProtocolPrefix("/muster"), dht.AddressFilter(h.shareable)}
+	options := []dht.Option{dht.Mode(dht.ModeServer), dht.ProtocolPrefix("/muster"), dht.AddressFilter(h.shareable), dht.Datastore(newRecords(h.log))}
 	// Plain peers tell of no others, so among them only a refresh finds more.
 	ownRefresh := !h.cfg.Admission.Plain
 	if ownRefresh {
