@@ -39,6 +39,12 @@ func (s Span) End() uint64 {
 	return s.Offset + s.Last - s.First + 1
 }
 
+// From returns the rest of the span, from an offset in it on.
+func (s Span) From(offset uint64) Span {
+	s.First, s.Offset = s.First+offset-s.Offset, offset
+	return s
+}
+
 // Key is the hash of an idempotency key.
 type Key [16]byte
 

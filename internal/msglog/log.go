@@ -337,9 +337,7 @@ func (l *Log) Dropped(offset uint64) Span {
 	case l.history[i].Offset > offset:
 		return unknown(offset, l.history[i].Offset)
 	}
-	s := l.history[i]
-	s.First, s.Offset = s.First+offset-s.Offset, offset
-	return s
+	return l.history[i].From(offset)
 }
 
 // RunBefore returns the run that wrote the entry before an offset, which is not

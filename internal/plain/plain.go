@@ -8,6 +8,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -64,6 +66,8 @@ func Start(cfg Config) (*Gossip, error) {
 		pubsub.WithValidateQueueSize(queueSize),
 		pubsub.WithFloodPublish(true),
 		pubsub.WithRawTracer(logs),
+		// Otherwise it keeps every name that a peer announces.
+		pubsub.WithSubscriptionFilter(pubsub.NewAllowlistSubscriptionFilter(slices.Collect(maps.Keys(logs))...)),
 	}, cfg.Options...)...)
 	for _, t := range logs {
 		if err == nil {
@@ -104,12 +108,13 @@ func (g *Gossip) join(ctx context.Context, router *pubsub.PubSub, log *topic.Top
 	}
 	g.topics[log.Name()] = joined{log, gossip}
 	g.wg.Go(func() {
+		seen := newSeen()
 		for {
 			m, err := sub.Next(ctx)
 			if err != nil {
 				return
 			}
-			if m.ReceivedFrom != self {
+			if m.ReceivedFrom != self && seen.first(m) {
 				_, _ = log.Record(m.GetFrom(), m.GetData()) // it counts and reports a failure
 			}
 		}

@@ -1,6 +1,7 @@
 package topic
 
 import (
+	"errors"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -8,6 +9,7 @@ import (
 	"github.com/muster/muster/internal/batch"
 	"github.com/muster/muster/internal/msglog"
 	"github.com/muster/muster/internal/stream"
+	"github.com/muster/muster/internal/wire"
 )
 
 // Record logs a message of a plain topic for this node's readers.
@@ -20,7 +22,9 @@ func (t *Topic) Record(from peer.ID, data []byte) (msglog.Place, error) {
 	own := h.Stream
 	h.Stream.Publisher = from
 	encoded, _, err := batch.Encode(*buf, h, [][]byte{data}, nil)
-	if err == nil {
+	if len(from) > wire.MaxID {
+		err = errors.New("the author's ID is too long") // it could not be read back
+	} else if err == nil {
 		err = t.store(time.Now(), msglog.Batch, own, stream.Range{First: h.First, Last: h.First}, encoded, nil, msglog.Notes{})
 	}
 	switch {

@@ -172,7 +172,8 @@ func (r *Reader) load(ctx context.Context) (msglog.Span, error) {
 		body, err := record.Read(nil)
 		if err == nil {
 			if r.batch, err = batch.Decode(body); err != nil {
-				return msglog.Span{}, fmt.Errorf("topic %s: stored batch at %d: %w", t.name, record.Offset, err)
+				// It is as it was written, so no repair would help, and it must not bar the way.
+				return record.From(r.offset), nil
 			}
 			r.record, r.left = record, int(record.End()-r.offset)
 			for range r.offset - record.Offset {
@@ -210,8 +211,7 @@ func (r *Reader) locate(ctx context.Context) (record msglog.Record, gap bool, er
 				return record, true, err
 			}
 			if t.lost[record.Offset] {
-				record.First, record.Offset = record.First+r.offset-record.Offset, r.offset
-				return record, true, nil
+				return msglog.Record{Span: record.From(r.offset)}, true, nil
 			}
 			if !t.machine.Repairing(record.Stream, record.First) {
 				r.ahead = t.log.Following(record, readAhead)

@@ -35,6 +35,7 @@ func (t *Topic) control(from catchup.Source, m *wire.Sync) error {
 	}
 	if m.GetUnfollow() || m.GetReplace() {
 		t.machine.Gone(from)
+		f.wants = nil // or they would pile up for a peer that never reads
 	}
 	if m.GetFollow() || m.GetReplace() && !f.follows {
 		f.follows, f.mark = true, stream.Mark{}
