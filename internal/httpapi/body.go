@@ -8,6 +8,8 @@ import (
 	"io"
 	"net/http"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 )
 
 const (
@@ -20,37 +22,56 @@ const (
 	maxTimeout   = 10 * time.Minute
 )
 
+// await takes n of a budget, or gives up.
+func await(ctx context.Context, budget *semaphore.Weighted, n int64) error {
+	ctx, cancel := context.WithTimeout(ctx, stallTimeout)
+	defer cancel()
+	if budget.Acquire(ctx, n) != nil {
+		return problem{http.StatusServiceUnavailable, "busy", "too many large bodies are being sent at once; try again"}
+	}
+	return nil
+}
+
 // readBody returns a body of at most limit bytes, and what to call when it is
 // no longer needed.
 func (s *Server) readBody(w http.ResponseWriter, r *http.Request, limit int) (body []byte, release func(), err error) {
-	tooLarge := problem{http.StatusRequestEntityTooLarge, "too-large", fmt.Sprintf("the body is over this route's limit of %d bytes; send less at a time. The limit for one message is --max-message-bytes", limit)}
-	size := r.ContentLength
-	if size > int64(limit) {
-		return nil, nil, tooLarge
-	} else if size < 0 {
-		size = int64(limit)
-	}
-	release = func() {}
-	if size > smallBody {
-		ctx, cancel := context.WithTimeout(r.Context(), 3*stallTimeout)
-		defer cancel()
-		if s.bodies.Acquire(ctx, size) != nil {
-			return nil, nil, problem{http.StatusServiceUnavailable, "busy", "too many large bodies are being sent at once; try again"}
-		}
-		release = func() { s.bodies.Release(size) }
+	if r.ContentLength > int64(limit) {
+		return nil, nil, tooLarge(limit)
 	}
 	control := http.NewResponseController(w)
-	buf := bytes.NewBuffer(make([]byte, 0, max(r.ContentLength, 0)+bytes.MinRead))
-	_, err = buf.ReadFrom(patientReader{http.MaxBytesReader(w, r.Body, int64(limit)), control, time.Now().Add(bodyTimeout)})
+	in := patientReader{http.MaxBytesReader(w, r.Body, int64(limit)), control, time.Now().Add(bodyTimeout)}
+	buf := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), smallBody)+bytes.MinRead))
+	// A body of unknown length is charged for only once it has turned out large,
+	// and then for the most that it may be, until it has ended.
+	release = func() {}
+	if _, err = buf.ReadFrom(io.LimitReader(in, smallBody+1)); err == nil && buf.Len() > smallBody {
+		size := r.ContentLength
+		if size < 0 {
+			size = int64(limit)
+		}
+		if err = await(r.Context(), s.bodies, size); err != nil {
+			return nil, nil, err
+		}
+		buf.Grow(max(int(r.ContentLength)-buf.Len(), 0) + bytes.MinRead)
+		_, err = buf.ReadFrom(in)
+		kept := min(int64(buf.Cap()), size)
+		s.bodies.Release(size - kept)
+		release = func() { s.bodies.Release(kept) }
+	}
 	if err == nil {
 		_ = control.SetReadDeadline(time.Time{})
 		return buf.Bytes(), release, nil
 	}
 	release()
 	if _, over := errors.AsType[*http.MaxBytesError](err); over {
-		return nil, nil, tooLarge
+		return nil, nil, tooLarge(limit)
 	}
 	return nil, nil, problem{http.StatusRequestTimeout, "incomplete-body", "the body did not arrive whole and in time; nothing was done"}
+}
+
+func tooLarge(limit int) error {
+	return problem{http.StatusRequestEntityTooLarge, "too-large",
+		fmt.Sprintf("the body is over this route's limit of %d bytes; send less at a time. The limit for one message is --max-message-bytes", limit)}
 }
 
 type patientReader struct {

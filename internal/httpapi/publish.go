@@ -15,6 +15,9 @@ const (
 	maxLinesBody = 32 << 20
 	maxLines     = 1 << 20
 	maxKey       = 256
+	// Each line costs 24 bytes beside its own, so many of them have a budget too.
+	linesBudget = 2 * maxLines
+	fewLines    = 1 << 10
 )
 
 func (s *Server) publish(w http.ResponseWriter, r *http.Request) {
@@ -53,9 +56,16 @@ func (s *Server) tryPublish(w http.ResponseWriter, r *http.Request) (none muster
 	defer release()
 	messages := [][]byte{body}
 	if query.Get("split") != "" {
-		if messages, err = splitLines(body); err != nil {
-			return none, err
+		count := int64(bytes.Count(body, []byte("\n")))
+		if count > maxLines {
+			return none, problem{http.StatusRequestEntityTooLarge, "too-large", fmt.Sprintf("the body has over %d lines; send fewer at a time", maxLines)}
+		} else if count > fewLines {
+			if err := await(r.Context(), s.lines, count); err != nil {
+				return none, err
+			}
+			defer s.lines.Release(count)
 		}
+		messages = appendLines(make([][]byte, 0, count+1), body)
 	}
 	ctx, cancel, err := withTimeout(w, r, query.Get("timeout"))
 	if err != nil {
@@ -65,13 +75,8 @@ func (s *Server) tryPublish(w http.ResponseWriter, r *http.Request) (none muster
 	return s.node.PublishBatch(ctx, r.PathValue("topic"), messages, muster.Acks(acks), muster.IdempotencyKey(key))
 }
 
-// splitLines cuts at LF or CRLF. An empty line is an empty message.
-func splitLines(body []byte) ([][]byte, error) {
-	count := bytes.Count(body, []byte("\n"))
-	if count > maxLines {
-		return nil, problem{http.StatusRequestEntityTooLarge, "too-large", fmt.Sprintf("the body has over %d lines; send fewer at a time", maxLines)}
-	}
-	lines := make([][]byte, 0, count+1)
+// appendLines cuts at LF or CRLF. An empty line is an empty message.
+func appendLines(lines [][]byte, body []byte) [][]byte {
 	for line := range bytes.Lines(body) {
 		if line, ended := bytes.CutSuffix(line, []byte("\n")); ended {
 			lines = append(lines, bytes.TrimSuffix(line, []byte("\r")))
@@ -79,7 +84,7 @@ func splitLines(body []byte) ([][]byte, error) {
 			lines = append(lines, line)
 		}
 	}
-	return lines, nil
+	return lines
 }
 
 func (s *Server) unfollow(w http.ResponseWriter, r *http.Request) {

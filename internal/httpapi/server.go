@@ -37,6 +37,7 @@ type Server struct {
 	tokens  []string
 	maxBody int
 	bodies  *semaphore.Weighted
+	lines   *semaphore.Weighted
 	mux     *http.ServeMux
 	http    *http.Server
 	conns   atomic.Int32
@@ -47,7 +48,7 @@ type Server struct {
 func New(node *muster.Node, tokens []string, logger *slog.Logger) *Server {
 	s := &Server{
 		node: node, tokens: tokens, maxBody: node.Status().MaxMessageBytes,
-		bodies: semaphore.NewWeighted(bodyBudget), mux: http.NewServeMux(),
+		bodies: semaphore.NewWeighted(bodyBudget), lines: semaphore.NewWeighted(linesBudget), mux: http.NewServeMux(),
 	}
 	for _, r := range s.routes() {
 		s.mux.Handle(r.method+" "+r.path, r)

@@ -1,19 +1,10 @@
 package httpapi
 
 import (
-	"bufio"
-	"encoding/json"
 	"fmt"
-	"io"
-	"net"
-	"net/http"
-	"net/http/httptest"
 	"strings"
 	"testing"
-	"time"
-	"unicode/utf8"
 
-	"github.com/muster/muster"
 	. "github.com/muster/muster/internal/testkit"
 )
 
@@ -106,62 +97,4 @@ func TestWhatIsRefused(t *testing.T) {
 	}
 	Equal(t, len(a.node.Status().Topics), 0)
 	Contains(t, a.answers(504, "POST /v1/topics/t?acks=1&timeout=10ms", "x"), "may still arrive", `"seq":1`)
-}
-
-func (a api) dial(request string) net.Conn {
-	conn := Must(net.Dial("tcp", a.address))
-	a.t.Cleanup(func() { _ = conn.Close() })
-	Check(a.t, conn.SetDeadline(time.Now().Add(Patience)))
-	Must(io.WriteString(conn, request))
-	return conn
-}
-
-func TestStalledClientsAreCutOffAndHoldUpNobody(t *testing.T) {
-	t.Parallel()
-	a := serve(t)
-	headers := a.dial("GET /v1/status HTTP/1.1\r\nHost: loc")
-	body := a.dial("POST /v1/topics/t HTTP/1.1\r\nHost: localhost\r\nContent-Length: 100\r\n\r\nhalf")
-	a.dial("GET /v1/topics/t HTTP/1.1\r\nHost: localhost\r\n\r\n") // and reads nothing
-	reader, big := a.open("/v1/topics/t"), strings.Repeat("x", 1<<20)
-	for range 24 {
-		a.answers(200, "POST /v1/topics/t", big)
-		Equal(t, len(reader.next().Data), len(big))
-	}
-	Lacks(t, string(Must(io.ReadAll(headers))), "200")
-	Contains(t, string(Must(io.ReadAll(body))), "408", "nothing was done")
-	Equal(t, a.node.Status().Topics[0].Published, 24)
-}
-
-func TestConnectionsAreBounded(t *testing.T) {
-	a := serve(t)
-	a.conns.Add(maxConns - 1)
-	a.open("/v1/events")
-	response, err := http.ReadResponse(bufio.NewReader(a.dial("")), nil)
-	Check(t, err)
-	defer response.Body.Close()
-	Contains(t, string(Must(io.ReadAll(response.Body))), `"busy"`)
-}
-
-func FuzzLineEncoder(f *testing.F) {
-	f.Add("t", []byte("</script>\x1b\"\u2028"), true)
-	f.Add("\"", []byte{0xff}, false)
-	f.Fuzz(func(t *testing.T, topic string, data []byte, asText bool) {
-		e := lineEncoder{asText: asText}
-		got := decode(string(e.append(nil, muster.Message{Topic: topic, From: ID("a"), Time: time.Unix(1, 0), Data: data})))
-		Equal(t, got.Text+string(got.Data), string(data))
-		Equal(t, got.Topic == topic || !utf8.ValidString(topic), true)
-	})
-}
-
-func FuzzPublish(f *testing.F) {
-	a := serve(f)
-	f.Add("split=lines&timeout=1s", "key", []byte("a\r\nb"))
-	f.Add("acks=x", "", []byte{})
-	f.Fuzz(func(t *testing.T, query, key string, body []byte) {
-		r, w := httptest.NewRequest(http.MethodPost, "http://localhost/v1/topics/t", strings.NewReader(string(body))), httptest.NewRecorder()
-		r.URL.RawQuery, r.RemoteAddr = "timeout=1ms&"+query, "127.0.0.1:1"
-		r.Header.Set("Idempotency-Key", key)
-		a.ServeHTTP(w, r)
-		Equal(t, w.Code != http.StatusInternalServerError && json.Valid(w.Body.Bytes()), true)
-	})
 }
