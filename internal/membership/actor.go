@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/muster/muster/internal/addr"
 	"github.com/muster/muster/internal/addrbook"
@@ -47,6 +48,7 @@ type Actor struct {
 	inbox   chan Event
 	dirty   chan struct{}
 	saved   uint64
+	errands *semaphore.Weighted // of Connect
 
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -69,6 +71,7 @@ func NewActor(cfg Config, env Environment) *Actor {
 		dirty:   make(chan struct{}, 1),
 		done:    make(chan struct{}),
 		saved:   env.Book.Revision(),
+		errands: semaphore.NewWeighted(maxErrands),
 	}
 	a.ctx, a.cancel = context.WithCancel(context.Background())
 	return a

@@ -17,8 +17,11 @@ import (
 
 const (
 	probeStagger = 25 * time.Millisecond
-	// MaxProbes bounds the addresses that one Connect tries.
-	MaxProbes = 1024
+	// maxProbes bounds the addresses that one Connect tries, with QUIC and TCP
+	// counted apart.
+	maxProbes = 2048
+	// maxErrands bounds the dials, look-ups and queries under way for all calls.
+	maxErrands = 256
 	// How long a connection that the application asked for is kept in a mesh
 	// that has no need of it.
 	holdFor = 10 * time.Minute
@@ -102,7 +105,11 @@ func (s *search) visit(each seed.Seed) {
 		return
 	}
 	s.wg.Go(func() {
+		if !s.turn() {
+			return
+		}
 		targets, err := s.actor.resolve(s.ctx, each)
+		s.done()
 		if err != nil {
 			s.note(Attempt{Address: each.Text, Err: err.Error()})
 		}
@@ -112,10 +119,11 @@ func (s *search) visit(each seed.Seed) {
 
 // find asks Kademlia, after the book's addresses have had a head start.
 func (s *search) find(id peer.ID, inBook bool) {
-	if inBook && !s.sleep(quicHeadStart) || s.has(id) {
+	if inBook && !s.sleep(quicHeadStart) || s.has(id) || !s.turn() {
 		return
 	}
 	addrs, err := s.actor.env.Network.Find(s.ctx, id)
+	s.done()
 	var p PeerView
 	s.actor.Ask(func(m *Machine) { p, _ = m.Peer(id) })
 	switch {
@@ -134,8 +142,12 @@ func (s *search) probeAll(targets []seed.Target) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, t := range targets {
-		if s.probed[t.Addr] || len(s.probed) >= MaxProbes {
+		if s.probed[t.Addr] {
 			continue
+		}
+		if len(s.probed) >= maxProbes {
+			s.attempts = append(s.attempts, Attempt{Address: t.Addr.String(), Err: "there are too many addresses, so the rest of its name's were not tried"})
+			return
 		}
 		twin := t
 		twin.Addr = t.Addr.Twin()
@@ -178,9 +190,10 @@ func (s *search) fallBack(t seed.Target, failed, answered <-chan struct{}) {
 
 // probe reports whether any node answered.
 func (s *search) probe(t seed.Target) bool {
-	if s.ctx.Err() != nil {
+	if !s.turn() {
 		return false
 	}
+	defer s.done()
 	outcome := s.actor.dial(s.ctx, t.Addr, false, func(id peer.ID) error {
 		// An address is probed once, whichever of several seeds led there first.
 		named := id == t.ID || slices.ContainsFunc(s.goal.Seeds, func(each seed.Seed) bool { return each.ID == id })
@@ -245,6 +258,12 @@ func (s *search) has(id peer.ID) bool {
 	defer s.mu.Unlock()
 	return slices.ContainsFunc(s.reached, func(r Attempt) bool { return r.Peer == id })
 }
+
+// turn waits for room for an errand, and reports whether the search goes on. If
+// so, done must follow.
+func (s *search) turn() bool { return s.actor.errands.Acquire(s.ctx, 1) == nil }
+
+func (s *search) done() { s.actor.errands.Release(1) }
 
 // sleep waits, and reports whether the search goes on.
 func (s *search) sleep(d time.Duration) bool {

@@ -82,8 +82,21 @@ func (e Resolved) apply(m *Machine) {
 		}
 	}
 	if a, err := addr.Parse(e.Seed); err == nil && m.hostnames[a] != nil {
-		m.update(m.hostnames[a], e)
+		m.update(m.hostnames[a], m.withoutLoopback(e))
 	}
+}
+
+// withoutLoopback cleans the answer for a peer's name: here, loopback is not that
+// peer, unless the whole cluster lives on it.
+func (m *Machine) withoutLoopback(e Resolved) Resolved {
+	if len(e.Targets) == 0 || !slices.ContainsFunc(m.local, addr.Addr.Portable) {
+		return e
+	}
+	e.Targets = slices.DeleteFunc(slices.Clone(e.Targets), func(t seed.Target) bool { return t.Addr.Scope() == addr.Loopback })
+	if len(e.Targets) == 0 {
+		e.Err = "the name resolves to loopback"
+	}
+	return e
 }
 
 // update takes in an answer. An address that has gone from it stays for as long

@@ -48,6 +48,29 @@ func TestALostPeerIsSoughtEverMoreSlowlyAndThenForgotten(t *testing.T) {
 	Equal(t, len(s.Peers())+len(s.members)+len(s.endpoints), 0)
 }
 
+func TestASplitThatOutlastsTheAddressBookHealsThroughTheSeed(t *testing.T) {
+	s := newScenario(1)
+	s.config.ForgetAfter = time.Hour
+	s.run("seed peers.test; dns peers.test 10.0.0.2; start 10.0.0.1; answered 10.0.0.2 as b")
+	s.run("called by c 10.0.0.3; dead 10.0.0.2 tcp:10.0.0.2; lost b; advance 3h")
+	_, known := s.Peer(ID("b"))
+	Equal(t, known, false)
+	clear(s.dials)
+	clear(s.dead)
+	s.advance(urgentCap)
+	Equal(t, len(s.dials[parseAddr("10.0.0.2")]), 1)
+	s.run("answered 10.0.0.2 as b")
+	Equal(t, s.Summary().Connected, 2)
+}
+
+func TestAPeersNameThatResolvesToLoopbackIsNotDialledFromAnotherHost(t *testing.T) {
+	for own, dials := range map[string]int{"10.0.0.1": 0, "127.0.0.1": 1} {
+		s := newScenario(1)
+		s.run("dns c.test 127.0.1.1; start " + own + "; called by b 10.0.0.2; sees b c=c.test; advance 1s")
+		Equal(t, len(s.dials[parseAddr("127.0.1.1")]), dials)
+	}
+}
+
 func TestANodeThatMovesAThousandTimes(t *testing.T) {
 	s := newScenario(1)
 	s.run("start 10.0.0.1; called by b 10.0.0.2")
