@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -58,6 +59,8 @@ func TestConnectReachesNOfASet(t *testing.T) {
 	target.Need = 4
 	_, err = n.Connect(Context(t), target)
 	Is(t, err, muster.ErrInvalid)
+	_, err = n.Connect(Context(t), muster.Target{Addresses: slices.Repeat([]string{name}, 1025)})
+	Contains(t, fmt.Sprint(err), "at most 1024")
 }
 
 func TestConnectReachesTwoNamedNodesAtOneName(t *testing.T) {
@@ -91,6 +94,24 @@ func TestKademliaFindsANodeThatMoved(t *testing.T) {
 	})
 	_, err := b.Connect(Context(t), muster.Target{IDs: []peer.ID{ID("absent")}})
 	Is(t, err, muster.ErrUnreachable)
+}
+
+func TestRequestsBeingAnsweredAreBounded(t *testing.T) {
+	t.Parallel()
+	a, entered := plan(t, "a").start(), make(chan struct{})
+	a.Handle("hang", func(ctx context.Context, _ peer.ID, _ []byte) ([]byte, error) {
+		entered <- struct{}{}
+		<-ctx.Done()
+		return nil, nil
+	})
+	b := plan(t, "b", a.address()).start()
+	whole(t, a, b)
+	for range 256 {
+		go func() { _, _ = a.Request(t.Context(), a.ID(), "hang", nil) }()
+		<-entered
+	}
+	_, err := b.Request(Context(t), a.ID(), "ping", nil)
+	Is(t, err, muster.ErrBusy)
 }
 
 func TestRequests(t *testing.T) {
@@ -131,6 +152,11 @@ func TestRequests(t *testing.T) {
 	Is(t, ask(b.ID(), "work", "big"), muster.ErrTooLarge)
 	Is(t, ask(b.ID(), "ping", strings.Repeat("x", 1<<20)), muster.ErrTooLarge)
 	Is(t, ask(b.ID(), "none", ""), muster.ErrUnknownService)
+	for _, size := range []int{101, 1 << 20} {
+		a.Handle("big", func(context.Context, peer.ID, []byte) ([]byte, error) { return make([]byte, size), nil })
+		_, err := b.Request(ctx, a.ID(), "big", nil)
+		Contains(t, fmt.Sprint(err), "this node's limit of 100")
+	}
 	Is(t, ask(ID("absent"), "ping", ""), muster.ErrUnknownPeer)
 	_, err := a.Lookup("nobody")
 	Is(t, err, muster.ErrUnknownPeer)

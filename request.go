@@ -45,7 +45,7 @@ func (n *Node) Request(ctx context.Context, to peer.ID, service string, request 
 	stream, err := link.Open(ctx, wire.RequestProtocol)
 	if err == nil {
 		var reply []byte
-		if reply, err = rpc.Call(ctx, stream, service, request); errors.Is(err, context.DeadlineExceeded) {
+		if reply, err = rpc.Call(ctx, stream, service, request, n.cfg.MaxMessageBytes); errors.Is(err, context.DeadlineExceeded) {
 			return nil, fmt.Errorf("%s did not answer within the timeout, and may or may not have acted on the request: %w", to, err)
 		} else if !errors.Is(err, rpc.ErrBroken) {
 			return reply, err

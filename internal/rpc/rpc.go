@@ -176,7 +176,7 @@ func (s *Server) CallLocal(ctx context.Context, self peer.ID, service string, bo
 }
 
 // Call sends a request on a new stream, and closes that.
-func Call(ctx context.Context, stream network.Stream, service string, body []byte) ([]byte, error) {
+func Call(ctx context.Context, stream network.Stream, service string, body []byte, maxReply int) ([]byte, error) {
 	defer stream.Close()
 	defer context.AfterFunc(ctx, func() { _ = stream.Reset() })()
 	request := &wire.Request{Service: service, Body: body}
@@ -188,12 +188,14 @@ func Call(ctx context.Context, stream network.Stream, service string, body []byt
 	var writing sync.WaitGroup
 	writing.Go(func() { _ = wire.Write(stream, request) }) // if it fails, so does the read
 	var reply wire.Reply
-	err := wire.Read(bufio.NewReader(stream), &reply, wire.MaxFrame)
+	err := wire.Read(bufio.NewReader(stream), &reply, maxReply+2*envelope)
 	if err != nil || reply.GetFailure() != wire.Failure_FAILURE_NONE {
 		_ = stream.Reset()
 	}
 	if writing.Wait(); ctx.Err() != nil {
 		return nil, ctx.Err()
+	} else if errors.Is(err, wire.ErrTooLarge) || len(reply.GetBody()) > maxReply {
+		return nil, fmt.Errorf("%w: the reply is over this node's limit of %d bytes", ErrTooLarge, maxReply)
 	} else if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrBroken, err)
 	}
