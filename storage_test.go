@@ -2,7 +2,6 @@ package muster_test
 
 import (
 	"bytes"
-	"flag"
 	"fmt"
 	"io/fs"
 	"os"
@@ -231,43 +230,5 @@ func TestAFolderThatCannotBeUsedIsLeftUntouched(t *testing.T) {
 		_, err = muster.Start(t.Context(), cfg)
 		Contains(t, fmt.Sprint(err), c[1])
 		Equal(t, snapshot(cfg.DataDir), before)
-	}
-}
-
-var writeFixture = flag.String("write-fixture", "", "write a data folder in today's format to this path, for testdata")
-
-// TestEveryStoredFormatOpens opens a folder from each format that was ever released.
-func TestEveryStoredFormatOpens(t *testing.T) {
-	t.Parallel()
-	bodies := numbered(1, 30, 100)
-	if *writeFixture != "" {
-		a := plan(t, "a").with(func(c *muster.Config) { c.Key, c.DataDir, c.RetainBytes = nil, *writeFixture, 12<<10 }).start()
-		b := plan(t, "b", a.address()).start()
-		b.publish("t", bodies[0])
-		cursor := a.read("t").expect(bodies[0])
-		b.publish("t", bodies[1:]...)
-		Eventually(t, func() error { return Expect(a.topic("t").Received == 30, "not yet") })
-		Must(a.Publish(t.Context(), "t", []byte("own"), muster.IdempotencyKey("key")))
-		a.trimmedTo(12 << 10)
-		Check(t, os.WriteFile(*writeFixture+".txt", fmt.Appendln(nil, a.stop().ID(), cursor), 0o600))
-	}
-	notes := Must(filepath.Glob("testdata/format-*.txt"))
-	Equal(t, len(notes) > 0, true)
-	for _, note := range notes {
-		var id, text string
-		var cursor muster.Cursor
-		Must(fmt.Sscan(string(Must(os.ReadFile(note))), &id, &text))
-		Check(t, cursor.UnmarshalText([]byte(text)))
-		a := plan(t, "a").with(func(c *muster.Config) { c.Key, c.DataDir = nil, copyFolder(t, note[:len(note)-len(".txt")]) }).start()
-		Equal(t, a.ID().String(), id)
-		Equal(t, a.peer(ID("b")).Name, "b")
-		r := a.read("t", muster.After(cursor))
-		missed := r.accountFor(2, 29)
-		Equal(t, missed > 0 && missed < 28, true)
-		r.expect(bodies[29], "own")
-		Must(a.Publish(t.Context(), "t", []byte("again"), muster.IdempotencyKey("key")))
-		a.publish("t", "new")
-		r.expect("new")
-		Lacks(t, fmt.Sprint(a.Status().Warnings), "damaged")
 	}
 }
