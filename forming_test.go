@@ -266,10 +266,15 @@ func TestAClockThatIsOffOrJumps(t *testing.T) {
 	b.warns("clock-skew", "10m0s behind")
 
 	b.publish("t", "1")
-	offset.Store(int64(-24 * time.Hour))
+	offset.Store(int64(24 * time.Hour))
+	a.warns("clock-skew", "24h0m0s ahead")
 	b.publish("t", "2")
-	b.stop().start().publish("t", "3")
-	a.read("t").expect("1", "2", "3")
+	offset.Store(int64(-24 * time.Hour))
+	b.publish("t", "3")
+	b.read("t").expect("1", "2", "3")
+	Lacks(t, a.log.String()+b.log.String(), "peer lost")
+	b.stop().start().publish("t", "4")
+	a.read("t").expect("1", "2", "3", "4")
 	a.warns("clock-skew", "24h0m0s behind")
 }
 

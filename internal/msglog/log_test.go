@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -176,11 +177,31 @@ func TestRetentionByAge(t *testing.T) {
 	Equal(t, s.First() == 3 && s.Bytes() == 0 && s.Ledger.Last(streams[0]) == 3, true)
 }
 
+func TestOnlyTheNewestKeysAreRemembered(t *testing.T) {
+	s, keys := newSubject(t, 16<<20), make([]Keyed, MaxKeys+1)
+	for i := range keys {
+		le.PutUint32(keys[i].Key[:], uint32(i))
+	}
+	Check(t, s.Append(time.Now(), Batch, streams[0], stream.Range{First: 1, Last: 1}, nil, nil, Notes{Keys: keys}))
+	s.crash()
+	_, oldest := s.Lookup(keys[0].Key)
+	_, next := s.Lookup(keys[1].Key)
+	Equal(t, fmt.Sprint(oldest, next, len(s.keys)), fmt.Sprint(false, true, MaxKeys))
+}
+
 func TestANewerLogIsRefused(t *testing.T) {
 	s := newSubject(t, 1<<20)
 	Check(t, os.WriteFile(filepath.Join(s.dir, metaFile), []byte(`{"version":2}`), 0o600))
 	_, _, err := List(s.root)
 	Is(t, err, ErrNewer)
+}
+
+// resum mends the first entry's checksum, so that a mutation gets past it.
+func resum(data []byte) []byte {
+	if data = slices.Clone(data); len(data) >= fixedHead {
+		le.PutUint32(data, checksum(data[4:min(max(int(le.Uint32(data[4:])), 4), len(data))]))
+	}
+	return data
 }
 
 func FuzzOpen(f *testing.F) {
@@ -194,7 +215,10 @@ func FuzzOpen(f *testing.F) {
 		for _, path := range Must(filepath.Glob(s.dir + "/0*")) {
 			Check(t, os.Remove(path))
 		}
-		first := segmentPath(s.dir, 0)
+		first, segment, index, state := segmentPath(s.dir, 0), resum(segment), resum(index), slices.Clone(state)
+		if len(state) >= 4 {
+			le.PutUint32(state, checksum(state[4:]))
+		}
 		Check(t, errors.Join(os.WriteFile(first+".log", segment, 0o600), os.WriteFile(first+".idx", index, 0o600), os.WriteFile(s.statePath(), state, 0o600)))
 		s.open()
 		for offset := s.First(); offset < s.End(); {

@@ -63,6 +63,18 @@ func TestAnswersAreBoundedAndPartsFailAlone(t *testing.T) {
 	Contains(t, fmt.Sprint(err), "more than 512")
 	Equal(t, len(targets), MaxAddresses)
 
+	var wide []string
+	for i := range 2 * MaxQueries {
+		wide = append(wide, fmt.Sprintf("SRV 0 0 1 n%d.test.", i))
+	}
+	Check(t, dns.Set("wide.test", wide...))
+	_, _ = resolve("srv://wide.test")
+	asked := 0
+	for i := range wide {
+		asked += min(dns.Queries(fmt.Sprintf("n%d.test", i)), 1)
+	}
+	Equal(t, asked > 0 && asked <= MaxQueries, true)
+
 	Check(t, dns.Set("srv.test", "SRV 0 0 7 gone.test.", "SRV 0 0 8 here.test."))
 	Check(t, dns.Set("here.test", "10.0.0.1", "10.0.0.1", "0.0.0.0"))
 	targets, err = resolve("srv://srv.test")

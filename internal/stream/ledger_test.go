@@ -62,6 +62,15 @@ func TestOldEpochsCollapseIntoAFloor(t *testing.T) {
 
 func at(epoch uint64) ID { return ID{"a", epoch} }
 
+func TestAFullLedgerTakesNoNewStreamAndGoesOnWithTheOld(t *testing.T) {
+	var l Ledger
+	for epoch := range uint64(MaxStreams) {
+		l.Take(ID{"a", epoch + 1}, Range{1, 1}, true, nil)
+	}
+	testkit.Equal(t, l.Closed(ID{"b", 1}, true), true)
+	testkit.Equal(t, l.Closed(ID{"a", 1}, false), false)
+}
+
 func TestADepartedPublisherIsForgottenOnceNobodySpeaksOfIt(t *testing.T) {
 	var l Ledger
 	id := at(1)
