@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"strings"
 	"testing"
 	"time"
 
@@ -164,6 +165,7 @@ func TestAPlainPeerGetsPlainTopicsAndKademliaOnly(t *testing.T) {
 	t.Parallel()
 	for _, weDial := range []bool{false, true} {
 		stock := stockHost(t, "stock")
+		long := strings.Repeat("more than a stranger may send ", 5000)
 		ctx, cancel := context.WithCancel(Context(t))
 		defer cancel()
 		kad := Must(dht.New(stock, dht.Mode(dht.ModeServer), dht.ProtocolPrefix("/theirs")))
@@ -190,11 +192,11 @@ func TestAPlainPeerGetsPlainTopicsAndKademliaOnly(t *testing.T) {
 		a.publish("/their/topic", "from muster")
 		Equal(t, string(Must(sub.Next(ctx)).Data), "from muster")
 		Check(t, topic.Publish(ctx, []byte("bad")))
-		Check(t, topic.Publish(ctx, []byte("from stock")))
+		Check(t, topic.Publish(ctx, []byte(long)))
 		r := a.read("/their/topic")
 		r.expect("from muster")
 		m := r.next()
-		Equal(t, string(m.Data)+m.From.String(), "from stock"+stock.ID().String())
+		Equal(t, string(m.Data) == long && m.From == stock.ID(), true)
 		a.warns("message-rejected", "it is bad")
 
 		for _, p := range []protocol.ID{"/app/1", wire.RequestProtocol, wire.SyncProtocol} {

@@ -59,7 +59,7 @@ func TestKademliaKeepsTheNewestRecordsThatFit(t *testing.T) {
 	log := new(Buffer)
 	store, value := newRecords(slog.New(slog.NewTextHandler(log, nil))), make([]byte, maxRecordBytes/4)
 	batch := Must(store.Batch(t.Context()))
-	for _, key := range []string{"a", "b", "c", "a", "d"} {
+	for _, key := range []string{"a", "a", "a", "b", "c", "a", "d"} {
 		Check(t, batch.Put(t.Context(), datastore.NewKey(key), value))
 		Check(t, batch.Commit(t.Context()))
 		batch = Must(store.Batch(t.Context()))
