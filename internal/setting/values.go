@@ -87,7 +87,7 @@ func sum(value string, units map[string]float64, maxTerms int) (total float64) {
 // ParseDuration reads a time above zero, such as 90s, 1h30m, 2d or "2 days".
 func ParseDuration(value string) (time.Duration, error) {
 	if number, ok := strings.CutSuffix(value, "M"); ok && !strings.ContainsFunc(number, unicode.IsLetter) {
-		return 0, errors.New("M may mean minutes or months; write min, or a number of days such as 30d")
+		return 0, errors.New("the unit M may mean minutes or months; write min, or a number of days such as 30d")
 	}
 	if d := time.Duration(sum(value, timeUnits, 6)); d > 0 {
 		return d, nil
