@@ -122,3 +122,22 @@ func TestBacklogsAreSpreadOverTheSourcesOnceAndThenLeftThere(t *testing.T) {
 	Equal(t, moves(), 2)
 	Equal(t, moves()+moves()+moves(), 0)
 }
+
+func TestTheGraceStartsAnewEachTimeTheHolderLeaves(t *testing.T) {
+	for _, delivers := range []bool{true, false} {
+		m := newMachine()
+		m.SetAbsent(true)
+		Check(t, m.Heads(relay, []stream.Head{{ID: theirs, Last: 9, Holes: []stream.Range{{First: 1, Last: 5}}}}, true))
+		Equal(t, m.after(0)+m.after(Grace-Settle), "")
+		m.Gone(relay)
+		Check(t, m.Heads(owner, []stream.Head{{ID: theirs, Last: 9}}, true))
+		if Equal(t, m.after(0), "Want"); delivers {
+			m.ledger.Take(theirs, stream.Range{First: 2, Last: 2}, true, nil)
+			m.Took(m.at, owner, theirs)
+		}
+		m.Gone(owner)
+		Check(t, m.Heads(relay, []stream.Head{{ID: theirs, Last: 9, Holes: []stream.Range{{First: 1, Last: 5}}}}, true))
+		Equal(t, m.after(Settle)+m.after(Grace-Settle), "")
+		Equal(t, m.after(Settle), "Gap")
+	}
+}

@@ -80,7 +80,7 @@ func (m *Machine) plan(p *publisher) (busy bool) {
 		m.unblock(p, offers, next)
 		return true
 	}
-	p.patient = false
+	p.patient, p.blocked = false, time.Time{}
 	if p.waiting.IsZero() {
 		p.waiting = m.now
 	}
