@@ -25,7 +25,10 @@ func (set Set) fromFile(path string, getenv func(string) (string, bool)) error {
 }
 
 func (set Set) fromYAML(path, content string, getenv func(string) (string, bool)) error {
-	root, err := parseYAML(set.tidy(content))
+	root, err := parseYAML(plainSpaces(content))
+	if err != nil {
+		root, err = parseYAML(tidy(plainSpaces(content)))
+	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
@@ -63,23 +66,34 @@ func (set Set) byKey(key string) *Setting {
 	return nil
 }
 
-var keyLine = regexp.MustCompile(`^(\w[\w -]*):(\s|$)`)
+var (
+	indentation = regexp.MustCompile(`(?m)^[ \t\x{a0}]+`)
+	keyLine     = regexp.MustCompile(`^\w[\w -]*:(?:\s*$|\s+#|\s+(\S))`)
+)
 
-// tidy evens out the indentation. Settings nest one deep at most, so tabs, and
-// stray or pasted spaces, can only mean one thing.
-func (set Set) tidy(content string) string {
+// plainSpaces mends the tabs and pasted spaces that YAML does not take.
+func plainSpaces(content string) string {
+	content = indentation.ReplaceAllStringFunc(content, strings.NewReplacer("\t", "    ", "\u00a0", " ").Replace)
+	return strings.ReplaceAll(content, ":\u00a0", ": ")
+}
+
+// tidy evens out the indentation of a file that is not YAML as it stands. A key
+// that is indented under one with no value stays there: that may have been meant.
+func tidy(content string) string {
 	var out strings.Builder
-	pairsAt := math.MaxInt // the indent of the key above, if other keys may nest in it
-	for line := range strings.Lines(strings.ReplaceAll(content, ":\u00a0", ": ")) {
-		rest := strings.TrimLeft(line, " \t\u00a0")
-		indent := len(strings.NewReplacer("\t", "    ", "\u00a0", " ").Replace(line[:len(line)-len(rest)]))
-		if key := keyLine.FindStringSubmatch(rest); key != nil && indent <= pairsAt {
-			if s := set.byKey(key[1]); s != nil && s.Pairs {
-				pairsAt = indent
-			} else {
-				pairsAt = math.MaxInt
+	parentAt := math.MaxInt
+	for line := range strings.Lines(content) {
+		rest := strings.TrimLeft(line, " ")
+		indent, key, item := len(line)-len(rest), keyLine.FindStringSubmatch(rest), strings.HasPrefix(rest, "- ")
+		switch {
+		case key != nil && indent <= parentAt:
+			if parentAt = indent; key[1] != "" {
+				parentAt = math.MaxInt
 			}
-		} else if indent > 0 || strings.HasPrefix(rest, "- ") {
+		case item:
+			parentAt = math.MaxInt
+			fallthrough
+		case indent > 0:
 			out.WriteString("  ")
 		}
 		out.WriteString(rest)
@@ -115,12 +129,12 @@ func (s *Setting) fromNode(node *yaml.Node, getenv func(string) (string, bool)) 
 	items, prefix := []*yaml.Node{node}, func(int) string { return "" }
 	switch {
 	case node.Kind == yaml.ScalarNode:
+	case node.Kind == yaml.MappingNode && !s.Pairs:
+		return nil, fmt.Errorf("the key on line %d is nested in it, and settings do not nest; start each at the margin, and quote a value that holds `: `", node.Line)
 	case s.Kind != List:
 		return nil, errors.New("it takes one value, not a list")
 	case node.Kind == yaml.SequenceNode:
 		items = node.Content
-	case !s.Pairs:
-		return nil, errors.New("write a list, such as [a, b]; quote an item that holds `: `")
 	default:
 		items, prefix = nil, func(i int) string { return node.Content[2*i].Value + "=" }
 		for i := 1; i < len(node.Content); i += 2 {

@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 
 	utf "golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -58,16 +59,17 @@ func Decode(raw []byte) (string, error) {
 		unmarked = utf.UTF16(utf.BigEndian, utf.IgnoreBOM).NewDecoder()
 	}
 	out, _, err := transform.Bytes(utf.BOMOverride(unmarked), raw)
-	mixed := bytes.IndexByte(raw, 0) >= 0 && asciiRun.Match(raw)
-	if err != nil || mixed || bytes.ContainsAny(out, "\x00\ufffd") {
+	isUTF8 := utf8.Valid(raw) && bytes.IndexByte(raw, 0) < 0
+	if err != nil || !isUTF8 && (asciiLine.Match(raw) || bytes.ContainsAny(out, "\x00\ufffd")) {
 		return "", errors.New("it is not all UTF-8 or all UTF-16 text; save it as UTF-8")
 	}
 	// Files that were joined have a byte order mark in the middle.
 	return strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "").Replace(string(out)), nil
 }
 
-// asciiRun is never in UTF-16, unless a line of UTF-8 was appended to it.
-var asciiRun = regexp.MustCompile(`[ -~]{16}`)
+// asciiLine finds a line of UTF-8 that was appended to UTF-16, where a line's end
+// has a zero byte.
+var asciiLine = regexp.MustCompile(`[ -~\r\n]{8}\n$`)
 
 // Lines returns the lines that are not blank, without the space round them.
 func Lines(s string) []string {

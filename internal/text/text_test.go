@@ -14,6 +14,9 @@ func TestDecode(t *testing.T) {
 	for _, raw := range []string{"a\né", "\xef\xbb\xbfa\r\né", "a\ré", "a\n\ufeffé", "\xff\xfea\x00\n\x00\xe9\x00", "\xfe\xff\x00a\x00\n\x00\xe9", "a\x00\n\x00\xe9\x00"} {
 		Equal(t, Must(Decode([]byte(raw))), "a\né")
 	}
+	// In UTF-16, both bytes of each of these kana are printable ASCII.
+	Equal(t, Must(Decode([]byte("\xff\xfe"+strings.Repeat("B0", 9)+"\n\x00"))), strings.Repeat("あ", 9)+"\n")
+	Equal(t, Must(Decode([]byte("# caf\ufffd"))), "# caf\ufffd")
 	for _, raw := range []string{"caf\xe9", "\xef\xbb\xbfcaf\xe9", "\xff\xfea\x00b", "\xff\xfea\x00\n\x00an appended line\r\n", "a line\n\xff\xfea\x00"} {
 		_, err := Decode([]byte(raw))
 		Contains(t, fmt.Sprint(err), "save it as UTF-8")
