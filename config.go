@@ -72,7 +72,7 @@ type Config struct {
 	RetainFor   time.Duration
 	RetainBytes int64
 	// MaxMessageBytes bounds what this node publishes, and the requests and
-	// replies that it serves. It defaults to 1 MiB, and can be up to 16 MiB.
+	// replies that it sends or receives. It defaults to 1 MiB, and can be up to 16 MiB.
 	MaxMessageBytes int
 	// Validator, if set, sees each message before this node's readers do. An
 	// error refuses a publish, or hides a peer's message from them. It is called

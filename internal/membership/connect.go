@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/muster/muster/internal/addr"
 	"github.com/muster/muster/internal/addrbook"
@@ -20,8 +21,10 @@ const (
 	// maxProbes bounds the addresses that one Connect tries, with QUIC and TCP
 	// counted apart.
 	maxProbes = 2048
-	// maxErrands bounds the dials, look-ups and queries under way for all calls.
-	maxErrands = 256
+	// maxErrands bounds the dials, look-ups and queries under way for all calls. One
+	// call gets fewer, so that a long one does not hold up a request to a live peer.
+	maxErrands  = 256
+	callErrands = 192
 	// How long a connection that the application asked for is kept in a mesh
 	// that has no need of it.
 	holdFor = 10 * time.Minute
@@ -46,7 +49,7 @@ var errNotWanted = errors.New("not one of the wanted IDs")
 // Connect probes each address once, whatever the number of IDs, and returns as
 // soon as it has enough. With no seeds it uses the book, and then Kademlia.
 func (a *Actor) Connect(ctx context.Context, goal Goal) (reached, attempts []Attempt) {
-	s := &search{actor: a, goal: goal, probed: map[addr.Addr]bool{}}
+	s := &search{actor: a, goal: goal, probed: map[addr.Addr]bool{}, errands: semaphore.NewWeighted(callErrands)}
 	s.ctx, s.cancel = context.WithCancel(ctx)
 	defer s.cancel()
 	defer context.AfterFunc(a.ctx, s.cancel)()
@@ -86,11 +89,12 @@ func (a *Actor) Connect(ctx context.Context, goal Goal) (reached, attempts []Att
 
 // search is one call of Connect.
 type search struct {
-	actor  *Actor
-	goal   Goal
-	ctx    context.Context
-	cancel context.CancelFunc
-	wg     sync.WaitGroup
+	actor   *Actor
+	goal    Goal
+	ctx     context.Context
+	cancel  context.CancelFunc
+	wg      sync.WaitGroup
+	errands *semaphore.Weighted
 
 	mu       sync.Mutex
 	probed   map[addr.Addr]bool
@@ -105,21 +109,28 @@ func (s *search) visit(each seed.Seed) {
 		return
 	}
 	s.wg.Go(func() {
-		if !s.turn() {
+		if !s.turn(each.Text) {
 			return
 		}
 		targets, err := s.actor.resolve(s.ctx, each)
 		s.done()
+		answer := Resolved{Targets: targets}
 		if err != nil {
-			s.note(Attempt{Address: each.Text, Err: err.Error()})
+			answer.Err = err.Error()
 		}
-		s.probeAll(targets)
+		if len(s.goal.Seeds) == 0 { // so a peer gave the name
+			s.actor.Ask(func(m *Machine) { answer = m.withoutLoopback(answer) })
+		}
+		if answer.Err != "" {
+			s.note(Attempt{Address: each.Text, Err: answer.Err})
+		}
+		s.probeAll(answer.Targets)
 	})
 }
 
 // find asks Kademlia, after the book's addresses have had a head start.
 func (s *search) find(id peer.ID, inBook bool) {
-	if inBook && !s.sleep(quicHeadStart) || s.has(id) || !s.turn() {
+	if inBook && !s.sleep(quicHeadStart) || s.has(id) || !s.turn("kademlia") {
 		return
 	}
 	addrs, err := s.actor.env.Network.Find(s.ctx, id)
@@ -158,9 +169,10 @@ func (s *search) probeAll(targets []seed.Target) {
 		}
 		// A long list is spread over half a second at most.
 		wait := max(time.Until(s.nextSlot), 0)
-		s.nextSlot = time.Now().Add(wait + min(probeStagger, 500*time.Millisecond/time.Duration(len(targets))))
+		s.nextSlot = time.Now().Add(wait + min(probeStagger, 500*time.Millisecond/time.Duration(max(len(targets), len(s.goal.Seeds)))))
 		s.wg.Go(func() {
 			if !s.sleep(wait) {
+				s.untried(t.Addr.String())
 				return
 			}
 			failed, answered := make(chan struct{}), make(chan struct{})
@@ -190,7 +202,7 @@ func (s *search) fallBack(t seed.Target, failed, answered <-chan struct{}) {
 
 // probe reports whether any node answered.
 func (s *search) probe(t seed.Target) bool {
-	if !s.turn() {
+	if !s.turn(t.Addr.String()) {
 		return false
 	}
 	defer s.done()
@@ -261,9 +273,25 @@ func (s *search) has(id peer.ID) bool {
 
 // turn waits for room for an errand, and reports whether the search goes on. If
 // so, done must follow.
-func (s *search) turn() bool { return s.actor.errands.Acquire(s.ctx, 1) == nil }
+func (s *search) turn(address string) bool {
+	if s.errands.Acquire(s.ctx, 1) == nil {
+		if s.actor.errands.Acquire(s.ctx, 1) == nil {
+			return true
+		}
+		s.errands.Release(1)
+	}
+	s.untried(address)
+	return false
+}
 
-func (s *search) done() { s.actor.errands.Release(1) }
+func (s *search) done() {
+	s.actor.errands.Release(1)
+	s.errands.Release(1)
+}
+
+func (s *search) untried(address string) {
+	s.note(Attempt{Address: address, Err: "the time ran out before its turn came"})
+}
 
 // sleep waits, and reports whether the search goes on.
 func (s *search) sleep(d time.Duration) bool {
