@@ -110,7 +110,7 @@ func parseYAML(content string) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, fmt.Errorf("%s; write each setting as `name: value`, and quote a value that starts with [ or holds `: `", strings.TrimPrefix(err.Error(), "yaml: "))
+			return nil, fmt.Errorf("%s; write each setting as `name: value`, and quote a value that starts with [ or holds `: `", syntaxFault(err, content))
 		case len(document.Content) == 0 || document.Content[0].Tag == "!!null":
 		case len(root.Content) > 0:
 			return nil, fmt.Errorf("line %d: a second document begins; keep one", document.Line)
@@ -120,6 +120,17 @@ func parseYAML(content string) (*yaml.Node, error) {
 			root = document.Content[0]
 		}
 	}
+}
+
+// syntaxFault names the first line too. The parser gives that one no number, so
+// it is known by gaining one when the text moves down.
+func syntaxFault(err error, content string) string {
+	fault := strings.TrimPrefix(err.Error(), "yaml: ")
+	moved := yaml.Unmarshal([]byte("\n"+content), new(yaml.Node))
+	if !strings.HasPrefix(fault, "line ") && moved != nil && strings.HasPrefix(moved.Error(), "yaml: line ") {
+		return "line 1: " + fault
+	}
+	return fault
 }
 
 func (s *Setting) fromNode(node *yaml.Node, getenv func(string) (string, bool)) (values []string, err error) {

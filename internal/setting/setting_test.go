@@ -69,6 +69,8 @@ var files = map[string]string{
 	"{\n  \"data-dir\": \"d\",\n  seed: [a,\n b]\n}":          "[d a b]",
 	"  data-dir: d\n  sede: a":                                `did you mean "seed`,
 	"seed: {a: b}":                                            "is nested in it",
+	"```yaml\nseed: a\n```":                                   "line 1: found character",
+	"seed: a\n```":                                            "line 2: ",
 	"# nothing\n":                                             "[]",
 	"seeds:\n":                                                "[]",
 	"\nsedes: a":                                              `line 2: "sedes" is not a setting; did you mean "seed`,
