@@ -152,14 +152,7 @@ func (a *Actor) perform(action Action) {
 	case Report:
 		a.spawn(func() { a.env.Network.Report(action.ID, action.Addr, action.Problem) })
 	case Resolve:
-		a.spawn(func() {
-			e := Resolved{Seed: action.Seed.Text}
-			var err error
-			if e.Targets, err = a.resolve(a.ctx, action.Seed); err != nil {
-				e.Err = err.Error()
-			}
-			a.Send(e)
-		})
+		a.spawn(func() { a.Send(a.resolve(a.ctx, action.Seed)) })
 	case Dial:
 		a.spawn(func() {
 			vet := func(id peer.ID) error { return a.Vet(id, action.Addr) }
@@ -182,14 +175,16 @@ func (a *Actor) dial(ctx context.Context, to addr.Addr, newPort bool, vet func(p
 	return outcome
 }
 
-func (a *Actor) resolve(ctx context.Context, s seed.Seed) ([]seed.Target, error) {
+func (a *Actor) resolve(ctx context.Context, s seed.Seed) Resolved {
 	targets, err := a.env.Resolver.Resolve(ctx, s)
+	answer := Resolved{Seed: s.Text, Targets: targets}
 	if err != nil {
+		answer.Err = err.Error()
 		a.failedLookups.Add(1)
 	} else if !s.Literal() {
 		a.lookups.Add(1)
 	}
-	return targets, err
+	return answer
 }
 
 // Send gives the machine an event.

@@ -112,12 +112,8 @@ func (s *search) visit(each seed.Seed) {
 		if !s.turn(each.Text) {
 			return
 		}
-		targets, err := s.actor.resolve(s.ctx, each)
+		answer := s.actor.resolve(s.ctx, each)
 		s.done()
-		answer := Resolved{Targets: targets}
-		if err != nil {
-			answer.Err = err.Error()
-		}
 		if len(s.goal.Seeds) == 0 { // so a peer gave the name
 			s.actor.Ask(func(m *Machine) { answer = m.withoutLoopback(answer) })
 		}
