@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [lab, swarm, browser, packages]
+  build-tags: [lab, swarm, browser, packages, release]
 formatters:
   enable: [gofmt]
 issues:

@@ -69,7 +69,13 @@ func DNS(t testing.TB) *dnsserver.Server {
 
 // Cluster starts the nodes node1, node2… with one name for a seed and no IDs,
 // and waits until it is whole.
-func Cluster(t testing.TB, size int, args ...string) (nodes []*Node) {
+func Cluster(t testing.TB, size int, args ...string) []*Node {
+	t.Helper()
+	return ClusterOf(t, kit.Binary("muster"), size, args...)
+}
+
+// ClusterOf is Cluster for another binary than this checkout's.
+func ClusterOf(t testing.TB, binary string, size int, args ...string) (nodes []*Node) {
 	t.Helper()
 	var ips []string
 	for i := range size {
@@ -83,7 +89,9 @@ func Cluster(t testing.TB, size int, args ...string) (nodes []*Node) {
 	kit.Check(t, dns.Set("peers.test", ips...))
 	args = append([]string{"--seed", fmt.Sprintf("/dns4/peers.test/udp/%d/quic-v1", port), "--dns-server", dns.Addr()}, args...)
 	for i, ip := range ips {
-		nodes = append(nodes, at(t, fmt.Sprint("node", i+1), fmt.Sprint(ip, ":", port), args).Up())
+		n := at(t, fmt.Sprint("node", i+1), fmt.Sprint(ip, ":", port), args)
+		n.Command[0] = binary
+		nodes = append(nodes, n.Up())
 	}
 	Whole(t, nodes...)
 	return nodes
