@@ -25,38 +25,174 @@ linters:
         - name: receiver-naming
         - name: unused-parameter
         - name: var-naming
-    # Imports point one way: from the command, through package muster, to the pure packages.
+    # Imports point one way, down the table in docs/architecture.md. A rule with an allow
+    # list names all of Muster's packages that its files may import.
     depguard:
       rules:
-        pure:
-          files: ["**/internal/{addr,addrbook,batch,catchup,link,stream,wire}/*.go", "!$test"]
+        shared:
+          files: ["**/internal/{atomicfile,datadir,disk,statelog,text,version,wire}/**", "!$test"]
           list-mode: lax
           allow:
-            - github.com/muster/muster/internal/addr$
-            - github.com/muster/muster/internal/stream$
+            - github.com/muster/muster/internal/atomicfile$
+            - github.com/muster/muster/internal/datadir$
+            - github.com/muster/muster/internal/disk$
+            - github.com/muster/muster/internal/statelog$
+            - github.com/muster/muster/internal/text$
+            - github.com/muster/muster/internal/version$
             - github.com/muster/muster/internal/wire$
           deny:
-            - {pkg: github.com/muster/muster, desc: a pure package imports only pure ones}
-        membership:
-          files: ["**/internal/{membership,p2p,seed}/*.go", "!$test"]
-          deny:
-            - {pkg: github.com/muster/muster/internal/topic, desc: membership knows nothing of messages}
-            - {pkg: github.com/muster/muster/internal/msglog, desc: membership knows nothing of messages}
-            - {pkg: github.com/muster/muster/internal/p2p, desc: the host is passed in, so that the simulator can replace it}
-        messages:
-          files: ["**/internal/{msglog,topic}/*.go", "!$test"]
-          deny:
-            - {pkg: github.com/muster/muster/internal/membership, desc: a topic is handed its connections}
-            - {pkg: github.com/muster/muster/internal/p2p, desc: a topic is handed its connections}
-        clients:
-          files: ["**/internal/{client,clusterbench,httpapi,traffic}/*.go", "**/examples/**", "!$test"]
+            - {pkg: github.com/muster/muster, desc: "a shared package imports only shared ones"}
+        mesh:
+          files: ["**/internal/mesh/**", "!$test"]
           list-mode: lax
           allow:
+            - github.com/muster/muster/internal/mesh/
+            - github.com/muster/muster/internal/atomicfile$
+            - github.com/muster/muster/internal/datadir$
+            - github.com/muster/muster/internal/disk$
+            - github.com/muster/muster/internal/statelog$
+            - github.com/muster/muster/internal/text$
+            - github.com/muster/muster/internal/version$
+            - github.com/muster/muster/internal/wire$
+          deny:
+            - {pkg: github.com/muster/muster, desc: "the mesh knows nothing of messages"}
+        topics:
+          files: ["**/internal/topics/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/muster/muster/internal/topics/
+            - github.com/muster/muster/internal/atomicfile$
+            - github.com/muster/muster/internal/datadir$
+            - github.com/muster/muster/internal/disk$
+            - github.com/muster/muster/internal/statelog$
+            - github.com/muster/muster/internal/text$
+            - github.com/muster/muster/internal/version$
+            - github.com/muster/muster/internal/wire$
+          deny:
+            - {pkg: github.com/muster/muster, desc: "a topic is handed its connections"}
+        diagnose:
+          files: ["**/internal/diagnose/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/muster/muster/internal/mesh/
+            - github.com/muster/muster/internal/topics/
+            - github.com/muster/muster/internal/atomicfile$
+            - github.com/muster/muster/internal/datadir$
+            - github.com/muster/muster/internal/disk$
+            - github.com/muster/muster/internal/statelog$
+            - github.com/muster/muster/internal/text$
+            - github.com/muster/muster/internal/version$
+            - github.com/muster/muster/internal/wire$
+          deny:
+            - {pkg: github.com/muster/muster, desc: "diagnose lies below package muster"}
+        library:
+          files: ["**/*.go", "!**/internal/**", "!**/cmd/**", "!**/test/**", "!**/bench/**", "!$test"]
+          deny:
+            - {pkg: github.com/muster/muster/internal/client, desc: "the library links no HTTP client"}
+            - {pkg: github.com/muster/muster/internal/daemon, desc: "the library links none of the daemon"}
+            - {pkg: github.com/muster/muster/internal/demo, desc: "the library links none of the demo"}
+        client:
+          files: ["**/internal/client/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/muster/muster$
+          deny:
+            - {pkg: github.com/muster/muster, desc: "the client takes only types from package muster"}
+        demo:
+          files: ["**/internal/demo/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/muster/muster$
             - github.com/muster/muster/internal/client$
-            - github.com/muster/muster/internal/dashboard$
+            - github.com/muster/muster/internal/demo
+            - github.com/muster/muster/internal/atomicfile$
+            - github.com/muster/muster/internal/datadir$
+            - github.com/muster/muster/internal/disk$
+            - github.com/muster/muster/internal/statelog$
+            - github.com/muster/muster/internal/text$
+            - github.com/muster/muster/internal/version$
+            - github.com/muster/muster/internal/wire$
           deny:
-            - {pkg: github.com/muster/muster/internal/, desc: use what package muster exports}
+            - {pkg: github.com/muster/muster, desc: "the demo drives nodes from outside"}
+        daemon:
+          files: ["**/internal/daemon/**", "**/cmd/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/muster/muster$
+            - github.com/muster/muster/internal/client$
+            - github.com/muster/muster/internal/daemon/
+            - github.com/muster/muster/internal/demo$
+            - github.com/muster/muster/internal/topics/topic$ # for the rule on names
+            - github.com/muster/muster/internal/atomicfile$
+            - github.com/muster/muster/internal/datadir$
+            - github.com/muster/muster/internal/disk$
+            - github.com/muster/muster/internal/statelog$
+            - github.com/muster/muster/internal/text$
+            - github.com/muster/muster/internal/version$
+            - github.com/muster/muster/internal/wire$
+          deny:
+            - {pkg: github.com/muster/muster, desc: "use what package muster exports"}
+        examples:
+          files: ["**/examples/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/muster/muster$
+          deny:
+            - {pkg: github.com/muster/muster, desc: "use what package muster exports"}
+        # The same within each folder.
+        mesh-values:
+          files: ["**/internal/mesh/{addr,addrbook,gro,link,seed}/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/muster/muster/internal/mesh/addr$
+            - github.com/muster/muster/internal/atomicfile$
+            - github.com/muster/muster/internal/datadir$
+            - github.com/muster/muster/internal/disk$
+            - github.com/muster/muster/internal/statelog$
+            - github.com/muster/muster/internal/text$
+            - github.com/muster/muster/internal/version$
+            - github.com/muster/muster/internal/wire$
+          deny:
+            - {pkg: github.com/muster/muster, desc: "these lie at the bottom of the mesh"}
+        mesh-halves:
+          files: ["**/internal/mesh/{membership,p2p,rpc}/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/muster/muster/internal/mesh/membership, desc: "the network reports through an interface"}
+            - {pkg: github.com/muster/muster/internal/mesh/p2p, desc: "the host is passed in, so that the simulator can replace it"}
+            - {pkg: github.com/muster/muster/internal/mesh/rpc, desc: "package muster wires requests up"}
+        topics-values:
+          files: ["**/internal/topics/{batch,stream}/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/muster/muster/internal/topics/stream$
+            - github.com/muster/muster/internal/wire$
+          deny:
+            - {pkg: github.com/muster/muster, desc: "these lie at the bottom of the topics"}
+        topics-parts:
+          files: ["**/internal/topics/{catchup,msglog}/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/muster/muster/internal/topics/batch$
+            - github.com/muster/muster/internal/topics/stream$
+            - github.com/muster/muster/internal/atomicfile$
+            - github.com/muster/muster/internal/datadir$
+            - github.com/muster/muster/internal/disk$
+            - github.com/muster/muster/internal/statelog$
+            - github.com/muster/muster/internal/text$
+            - github.com/muster/muster/internal/version$
+            - github.com/muster/muster/internal/wire$
+          deny:
+            - {pkg: github.com/muster/muster, desc: "the parts of a topic do not know each other"}
+        topics-wiring:
+          files: ["**/internal/topics/topic/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/muster/muster/internal/topics/plain, desc: "a plain topic is built on a topic"}
+        daemon-parts:
+          files: ["**/internal/daemon/**", "!**/internal/daemon/cli/**", "!$test"]
+          deny:
+            - {pkg: github.com/muster/muster/internal/daemon/cli, desc: "the commands lie on top"}
+            - {pkg: github.com/muster/muster/internal/demo, desc: "only the commands run the demo"}
         product:
-          files: ["!$test", "!**/test/**"]
+          files: ["!**/test/**", "!$test"]
           deny:
-            - {pkg: github.com/muster/muster/internal/testkit, desc: it is for tests}
+            - {pkg: github.com/muster/muster/internal/testkit, desc: "it is for tests"}

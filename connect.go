@@ -9,8 +9,8 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/muster/muster/internal/membership"
-	"github.com/muster/muster/internal/seed"
+	"github.com/muster/muster/internal/mesh/membership"
+	"github.com/muster/muster/internal/mesh/seed"
 )
 
 // Target is what [Node.Connect] must reach: Need of IDs, at any of Addresses.

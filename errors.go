@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	"github.com/muster/muster/internal/datadir"
-	"github.com/muster/muster/internal/rpc"
-	"github.com/muster/muster/internal/topic"
+	"github.com/muster/muster/internal/mesh/rpc"
+	"github.com/muster/muster/internal/topics/topic"
 )
 
 // Errors to test for with [errors.Is]. The error that wraps one gives the

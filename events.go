@@ -9,7 +9,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/muster/muster/internal/membership"
+	"github.com/muster/muster/internal/mesh/membership"
 )
 
 // EventType is the kind of an [Event]. Later releases may add more.

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/muster/muster"
-	"github.com/muster/muster/internal/nodeproc"
+	"github.com/muster/muster/internal/demo/nodeproc"
 	. "github.com/muster/muster/internal/testkit"
 )
 

@@ -18,8 +18,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/muster/muster"
-	"github.com/muster/muster/internal/dnsserver"
-	"github.com/muster/muster/internal/nodeproc"
+	"github.com/muster/muster/internal/demo/dnsserver"
+	"github.com/muster/muster/internal/demo/nodeproc"
 	. "github.com/muster/muster/internal/testkit"
 )
 

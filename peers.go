@@ -7,7 +7,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/muster/muster/internal/membership"
+	"github.com/muster/muster/internal/mesh/membership"
 )
 
 // Peer is a node that this one knows of. Its JSON is that of GET /v1/peers.

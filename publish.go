@@ -9,8 +9,8 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/muster/muster/internal/msglog"
-	"github.com/muster/muster/internal/topic"
+	"github.com/muster/muster/internal/topics/msglog"
+	"github.com/muster/muster/internal/topics/topic"
 )
 
 // Epoch names one run of a publisher. A message is identified by its topic, its

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/muster/muster/internal/membership"
+	"github.com/muster/muster/internal/mesh/membership"
 	"github.com/muster/muster/internal/statelog"
 	"github.com/muster/muster/internal/version"
 )

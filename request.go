@@ -9,8 +9,8 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/muster/muster/internal/p2p"
-	"github.com/muster/muster/internal/rpc"
+	"github.com/muster/muster/internal/mesh/p2p"
+	"github.com/muster/muster/internal/mesh/rpc"
 	"github.com/muster/muster/internal/wire"
 )
 

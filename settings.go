@@ -14,11 +14,11 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/muster/muster/internal/addr"
-	"github.com/muster/muster/internal/p2p"
-	"github.com/muster/muster/internal/seed"
+	"github.com/muster/muster/internal/mesh/addr"
+	"github.com/muster/muster/internal/mesh/p2p"
+	"github.com/muster/muster/internal/mesh/seed"
 	"github.com/muster/muster/internal/text"
-	"github.com/muster/muster/internal/topic"
+	"github.com/muster/muster/internal/topics/topic"
 	"github.com/muster/muster/internal/wire"
 )
 

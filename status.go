@@ -5,9 +5,9 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/muster/muster/internal/link"
-	"github.com/muster/muster/internal/membership"
-	"github.com/muster/muster/internal/topic"
+	"github.com/muster/muster/internal/mesh/link"
+	"github.com/muster/muster/internal/mesh/membership"
+	"github.com/muster/muster/internal/topics/topic"
 	"github.com/muster/muster/internal/version"
 )
 

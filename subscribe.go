@@ -10,7 +10,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/muster/muster/internal/topic"
+	"github.com/muster/muster/internal/topics/topic"
 )
 
 // Message is one message of a topic, or, if Gap is set, the news that some will

@@ -11,9 +11,9 @@ import (
 	"time"
 
 	w "github.com/muster/muster/bench/worker"
-	"github.com/muster/muster/internal/child"
-	"github.com/muster/muster/internal/dnsserver"
-	"github.com/muster/muster/internal/nodeproc"
+	"github.com/muster/muster/internal/demo/child"
+	"github.com/muster/muster/internal/demo/dnsserver"
+	"github.com/muster/muster/internal/demo/nodeproc"
 )
 
 // must stops the benchmark by a panic, so that its folders are still removed.

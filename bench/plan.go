@@ -8,7 +8,7 @@ import (
 
 	w "github.com/muster/muster/bench/worker"
 	"github.com/muster/muster/internal/client"
-	"github.com/muster/muster/internal/nodeproc"
+	"github.com/muster/muster/internal/demo/nodeproc"
 )
 
 type system struct {

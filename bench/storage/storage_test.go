@@ -13,9 +13,9 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"go.etcd.io/bbolt"
 
-	"github.com/muster/muster/internal/msglog"
-	"github.com/muster/muster/internal/stream"
 	. "github.com/muster/muster/internal/testkit"
+	"github.com/muster/muster/internal/topics/msglog"
+	"github.com/muster/muster/internal/topics/stream"
 )
 
 // store appends batch n, and reads it back as a reader would.

@@ -4,7 +4,7 @@ package main
 import (
 	"os"
 
-	"github.com/muster/muster/internal/cli"
+	"github.com/muster/muster/internal/daemon/cli"
 )
 
 func main() { os.Exit(cli.Main(os.Args[1:])) }

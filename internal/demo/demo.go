@@ -15,9 +15,9 @@ import (
 
 	"github.com/muster/muster/internal/client"
 	"github.com/muster/muster/internal/datadir"
-	"github.com/muster/muster/internal/dnsserver"
-	"github.com/muster/muster/internal/nodeproc"
-	"github.com/muster/muster/internal/traffic"
+	"github.com/muster/muster/internal/demo/dnsserver"
+	"github.com/muster/muster/internal/demo/nodeproc"
+	"github.com/muster/muster/internal/demo/traffic"
 )
 
 const (

@@ -11,12 +11,12 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/muster/muster/internal/addr"
-	"github.com/muster/muster/internal/link"
-	"github.com/muster/muster/internal/membership"
-	"github.com/muster/muster/internal/p2p"
-	"github.com/muster/muster/internal/stream"
-	"github.com/muster/muster/internal/topic"
+	"github.com/muster/muster/internal/mesh/addr"
+	"github.com/muster/muster/internal/mesh/link"
+	"github.com/muster/muster/internal/mesh/membership"
+	"github.com/muster/muster/internal/mesh/p2p"
+	"github.com/muster/muster/internal/topics/stream"
+	"github.com/muster/muster/internal/topics/topic"
 )
 
 // The codes of incidents that do not come from package topic.

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/muster/muster/internal/child"
+	"github.com/muster/muster/internal/demo/child"
 )
 
 // Root returns the folder that holds go.mod.

@@ -22,8 +22,8 @@ import (
 	"github.com/chromedp/chromedp/kb"
 
 	"github.com/muster/muster"
+	"github.com/muster/muster/internal/demo/traffic"
 	. "github.com/muster/muster/internal/testkit"
-	"github.com/muster/muster/internal/traffic"
 	"github.com/muster/muster/test/rig"
 )
 

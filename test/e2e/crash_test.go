@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/muster/muster/internal/demo/traffic"
 	. "github.com/muster/muster/internal/testkit"
-	"github.com/muster/muster/internal/traffic"
 	"github.com/muster/muster/test/rig"
 )
 

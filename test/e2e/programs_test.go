@@ -105,6 +105,6 @@ func TestTheLibraryLinksNoCommandPageOrDockerClient(t *testing.T) {
 	list := Cmd("go", "list", "-deps", ".")
 	list.Dir = Root()
 	deps := list.Run(t) + "\n"
-	Contains(t, deps, "internal/membership")
-	Lacks(t, deps, "github.com/moby/", "github.com/docker/", "spf13", "internal/cli\n", "internal/httpapi", "internal/dashboard", "internal/swarm", "internal/testkit")
+	Contains(t, deps, "internal/mesh/membership")
+	Lacks(t, deps, "github.com/moby/", "github.com/docker/", "spf13", "internal/daemon/cli\n", "internal/daemon/httpapi", "internal/daemon/dashboard", "internal/daemon/swarm", "internal/testkit")
 }

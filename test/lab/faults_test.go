@@ -14,8 +14,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/muster/muster/internal/demo/traffic"
 	. "github.com/muster/muster/internal/testkit"
-	"github.com/muster/muster/internal/traffic"
 )
 
 var (

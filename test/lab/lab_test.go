@@ -14,10 +14,10 @@ import (
 
 	"github.com/muster/muster"
 	"github.com/muster/muster/internal/client"
-	"github.com/muster/muster/internal/dnsserver"
-	"github.com/muster/muster/internal/nodeproc"
+	"github.com/muster/muster/internal/demo/dnsserver"
+	"github.com/muster/muster/internal/demo/nodeproc"
+	"github.com/muster/muster/internal/demo/traffic"
 	. "github.com/muster/muster/internal/testkit"
-	"github.com/muster/muster/internal/traffic"
 	"github.com/muster/muster/test/netns"
 )
 

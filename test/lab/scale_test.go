@@ -23,7 +23,7 @@ import (
 	"go.uber.org/fx"
 
 	"github.com/muster/muster"
-	"github.com/muster/muster/internal/membership"
+	"github.com/muster/muster/internal/mesh/membership"
 	. "github.com/muster/muster/internal/testkit"
 )
 

@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"github.com/muster/muster/internal/client"
+	"github.com/muster/muster/internal/demo/traffic"
 	. "github.com/muster/muster/internal/testkit"
-	"github.com/muster/muster/internal/traffic"
 	"github.com/muster/muster/test/rig"
 )
 

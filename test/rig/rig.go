@@ -8,8 +8,8 @@ import (
 
 	"github.com/muster/muster"
 	"github.com/muster/muster/internal/client"
-	"github.com/muster/muster/internal/dnsserver"
-	"github.com/muster/muster/internal/nodeproc"
+	"github.com/muster/muster/internal/demo/dnsserver"
+	"github.com/muster/muster/internal/demo/nodeproc"
 	kit "github.com/muster/muster/internal/testkit"
 )
 

@@ -9,11 +9,11 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/muster/muster/internal/addr"
-	"github.com/muster/muster/internal/addrbook"
-	"github.com/muster/muster/internal/link"
-	"github.com/muster/muster/internal/membership"
-	"github.com/muster/muster/internal/seed"
+	"github.com/muster/muster/internal/mesh/addr"
+	"github.com/muster/muster/internal/mesh/addrbook"
+	"github.com/muster/muster/internal/mesh/link"
+	"github.com/muster/muster/internal/mesh/membership"
+	"github.com/muster/muster/internal/mesh/seed"
 )
 
 // node stands in for package p2p and the actor, round a real machine.

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/muster/muster/internal/membership"
+	"github.com/muster/muster/internal/mesh/membership"
 	. "github.com/muster/muster/internal/testkit"
 )
 

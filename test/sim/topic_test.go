@@ -8,8 +8,8 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/muster/muster/internal/catchup"
-	"github.com/muster/muster/internal/stream"
+	"github.com/muster/muster/internal/topics/catchup"
+	"github.com/muster/muster/internal/topics/stream"
 )
 
 // disk is what survives a crash.

@@ -14,9 +14,9 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/muster/muster/internal/addr"
-	"github.com/muster/muster/internal/addrbook"
-	"github.com/muster/muster/internal/seed"
+	"github.com/muster/muster/internal/mesh/addr"
+	"github.com/muster/muster/internal/mesh/addrbook"
+	"github.com/muster/muster/internal/mesh/seed"
 )
 
 type world struct {

@@ -17,7 +17,7 @@ import (
 
 	docker "github.com/moby/moby/client"
 
-	"github.com/muster/muster/internal/swarm"
+	"github.com/muster/muster/internal/daemon/swarm"
 	. "github.com/muster/muster/internal/testkit"
 	"github.com/muster/muster/test/netns"
 )

@@ -14,9 +14,9 @@ import (
 	"time"
 
 	"github.com/muster/muster/internal/client"
-	"github.com/muster/muster/internal/swarm"
+	"github.com/muster/muster/internal/daemon/swarm"
+	"github.com/muster/muster/internal/demo/traffic"
 	. "github.com/muster/muster/internal/testkit"
-	"github.com/muster/muster/internal/traffic"
 )
 
 const (

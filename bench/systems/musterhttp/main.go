@@ -15,7 +15,7 @@ import (
 	"github.com/muster/muster/bench/systems/internal/library"
 	w "github.com/muster/muster/bench/worker"
 	"github.com/muster/muster/internal/client"
-	"github.com/muster/muster/internal/httpapi"
+	"github.com/muster/muster/internal/daemon/httpapi"
 )
 
 // serve starts the daemon's API on a socket, and returns a client of it.

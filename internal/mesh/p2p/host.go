@@ -1,0 +1,262 @@
+// Package p2p owns the libp2p host: transports, admission, heartbeats, Kademlia,
+// relays and mDNS. It decides nothing about whom to dial.
+//
+// Admission happens inside the transports, before libp2p's swarm sees a
+// connection. So identify, Kademlia, GossipSub and the application's protocols
+// only ever meet admitted peers, and none of them has to be told.
+//
+// Of Muster's packages it imports addr, link, text and wire.
+package p2p
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/libp2p/go-libp2p"
+	dht "github.com/libp2p/go-libp2p-kad-dht"
+	"github.com/libp2p/go-libp2p/core/connmgr"
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/transport"
+	"github.com/libp2p/go-libp2p/p2p/net/swarm"
+	"github.com/libp2p/go-libp2p/p2p/security/noise"
+	libp2ptls "github.com/libp2p/go-libp2p/p2p/security/tls"
+	libp2pquic "github.com/libp2p/go-libp2p/p2p/transport/quic"
+	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
+	madns "github.com/multiformats/go-multiaddr-dns"
+	"go.uber.org/fx"
+
+	"github.com/muster/muster/internal/mesh/addr"
+	"github.com/muster/muster/internal/mesh/link"
+)
+
+// Config is what a Host needs. It is already checked.
+type Config struct {
+	Key       crypto.PrivKey
+	Name      string
+	Version   string
+	Admission Admission
+	Listen    []addr.Addr
+	Advertise Advertise
+	Relay     bool
+	MDNS      bool
+	DNS       *net.Resolver
+	Options   []libp2p.Option
+	Kademlia  []dht.Option
+	Now       func() time.Time // the wall clock that peers are told
+	Logger    *slog.Logger
+}
+
+// Observer hears what happens on the network. Calls about one peer come in
+// order. Apart from Vet, they must not wait on the Host.
+type Observer interface {
+	// Vet may refuse a node before admission. dialed is zero if it called us.
+	Vet(id peer.ID, dialed addr.Addr) error
+	// Linked gives the connection now in use to a peer, when that is new or
+	// the peer's profile has changed.
+	Linked(link.Info)
+	Unlinked(peer.ID, link.End)
+	// Sees gives all the members that a peer is connected to.
+	Sees(peer.ID, []link.Member)
+	// Discovered gives addresses that mDNS found.
+	Discovered([]addr.Addr)
+	// Listening gives every address at which this node itself answers.
+	Listening([]addr.Addr)
+}
+
+// Host is a libp2p host whose connections are all admitted.
+type Host struct {
+	cfg   Config
+	id    peer.ID
+	nonce uint64
+	born  time.Time
+	log   *slog.Logger
+
+	libp2p   host.Host
+	swarm    *swarm.Swarm
+	upgrader transport.Upgrader
+	kad      *dht.IpfsDHT
+	observer Observer
+	serve    func(*Link)
+
+	ctx    context.Context
+	cancel context.CancelFunc
+	wg     sync.WaitGroup
+
+	admitted chan *Link // on their way to the swarm
+	lobby    lobby
+	own      atomic.Pointer[ownAddrs]
+	leaving  atomic.Bool
+	refused  refusalLog
+
+	punching sync.Once
+
+	mu      sync.Mutex
+	closers []func() error
+	serial  uint64
+	peers   map[peer.ID]*remote
+	changed chan struct{} // closed, and replaced, when peers changes
+	clones  map[peer.ID]Clone
+}
+
+// New builds a host. It listens and dials only after Start.
+func New(cfg Config) (*Host, error) {
+	id, err := peer.IDFromPrivateKey(cfg.Key)
+	if err != nil {
+		return nil, err
+	}
+	h := &Host{
+		cfg: cfg, id: id, nonce: rand.Uint64() | 1, born: time.Now(), log: cfg.Logger,
+		admitted: make(chan *Link),
+		peers:    map[peer.ID]*remote{},
+		changed:  make(chan struct{}),
+		clones:   map[peer.ID]Clone{},
+	}
+	h.own.Store(new(ownAddrs))
+	h.ctx, h.cancel = context.WithCancel(context.Background())
+	if h.libp2p, err = libp2p.New(h.options()...); err != nil {
+		h.cancel()
+		return nil, fmt.Errorf("libp2p: %w", err)
+	}
+	h.swarm.Notify(&network.NotifyBundle{ConnectedF: h.connected})
+	if err := h.newKademlia(); err != nil {
+		return nil, errors.Join(fmt.Errorf("kademlia: %w", err), h.Close())
+	}
+	return h, nil
+}
+
+// options puts the application's options first, and then fills in what they
+// leave open.
+func (h *Host) options() []libp2p.Option {
+	fill := func(c *libp2p.Config) error {
+		if len(c.ListenAddrs) > 0 || c.AddrsFactory != nil || c.PeerKey != nil || c.Insecure || c.EnableAutoRelay {
+			return errors.New("options may not set the identity, the addresses, auto-relay or NoSecurity; use Key, Listen, Advertise and Relay")
+		}
+		if c.ConnectionGater != nil {
+			// It would be asked about a seed before the ID is known, or not at all.
+			return errors.New("options may not set a connection gater; use Secrets and Allow")
+		}
+		var opts []libp2p.Option
+		if c.Transports == nil {
+			// With SO_REUSEPORT, two nodes on one port would share it in silence.
+			opts = append(opts, libp2p.Transport(libp2pquic.NewTransport), libp2p.Transport(tcp.NewTCPTransport, tcp.DisableReuseport()))
+		}
+		if c.QUICReuse == nil {
+			opts = append(opts, libp2p.QUICReuse(quicSockets))
+		}
+		if c.SecurityTransports == nil {
+			// Noise has no certificates, so TCP works whatever the clocks say.
+			opts = append(opts, libp2p.Security(noise.ID, noise.New), libp2p.Security(libp2ptls.ID, libp2ptls.New))
+		}
+		if c.ResourceManager == nil {
+			opts = append(opts, resourceLimits)
+		}
+		if c.ConnManager == nil {
+			opts = append(opts, libp2p.ConnectionManager(connmgr.NullConnMgr{}))
+		}
+		if c.PrometheusRegisterer == nil {
+			opts = append(opts, libp2p.DisableMetrics())
+		}
+		if c.UserAgent == "" {
+			opts = append(opts, libp2p.UserAgent("muster/"+h.cfg.Version))
+		}
+		if c.MultiaddrResolver == nil {
+			dns, err := madns.NewResolver(madns.WithDefaultResolver(h.cfg.DNS))
+			if err != nil {
+				return err
+			}
+			opts = append(opts, libp2p.MultiaddrResolver(swarm.ResolverFromMaDNS{Resolver: dns}))
+		}
+		return c.Apply(opts...)
+	}
+	return []libp2p.Option{
+		libp2p.ChainOptions(h.cfg.Options...),
+		fill,
+		rationMuxers,
+		libp2p.Identity(h.cfg.Key),
+		libp2p.NoListenAddrs, // also turns off the stock circuit transport, which has no gate
+		libp2p.AddrsFactory(h.identifyAddrs),
+		libp2p.WithFxOption(
+			decorate(h.gateAll, `group:"transport"`),
+			decorate(acceptAnyone, `name:"security"`),
+			fx.Populate(&h.swarm, &h.upgrader),
+		),
+	}
+}
+
+// Start listens. It calls serve, in a goroutine of its own, for each admitted
+// connection to a member; the connection closes when serve returns.
+func (h *Host) Start(observer Observer, serve func(*Link)) error {
+	h.observer, h.serve = observer, serve
+	if err := h.startCircuits(); err != nil {
+		return err
+	}
+	if err := h.listen(); err != nil {
+		return err
+	}
+	h.refreshAddrs()
+	h.wg.Go(h.watchInterfaces)
+	if h.cfg.MDNS {
+		return h.startMDNS()
+	}
+	return nil
+}
+
+// ID returns this node's ID.
+func (h *Host) ID() peer.ID { return h.id }
+
+// Libp2p returns the host itself, which plain peers can reach too.
+func (h *Host) Libp2p() host.Host { return h.libp2p }
+
+// Leave refuses new connections, and tells each peer that this node is
+// stopping. It returns when they have hung up, or when ctx ends.
+func (h *Host) Leave(ctx context.Context) {
+	h.leaving.Store(true)
+	links := h.links()
+	for _, l := range links {
+		l.goodbye(link.Left)
+	}
+	for _, l := range links {
+		select {
+		case <-l.ctx.Done():
+		case <-ctx.Done():
+		}
+	}
+}
+
+// Close closes every connection, and waits for the host's goroutines.
+func (h *Host) Close() error {
+	h.mu.Lock()
+	h.cancel()
+	closers := h.closers
+	h.mu.Unlock()
+	var errs []error
+	for _, closer := range closers {
+		errs = append(errs, closer())
+	}
+	errs = append(errs, h.libp2p.Close())
+	h.wg.Wait()
+	return errors.Join(errs...)
+}
+
+// onClose has Close call closer, or calls it now if that is too late.
+func (h *Host) onClose(closer func() error) {
+	h.mu.Lock()
+	open := h.ctx.Err() == nil
+	if open {
+		h.closers = append(h.closers, closer)
+	}
+	h.mu.Unlock()
+	if !open {
+		_ = closer()
+	}
+}
