@@ -3,12 +3,10 @@
 package text
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"regexp"
 	"strconv"
 	"strings"
 	"unicode"
@@ -48,28 +46,30 @@ func ReadFile(path string) (string, error) {
 	return s, nil
 }
 
-// Decode turns UTF-8 or UTF-16, with or without a byte order mark, into UTF-8
-// with Unix line ends.
-func Decode(raw []byte) (string, error) {
-	unmarked := transform.Transformer(transform.Nop)
-	switch {
-	case len(raw) >= 2 && raw[0] != 0 && raw[1] == 0:
-		unmarked = utf.UTF16(utf.LittleEndian, utf.IgnoreBOM).NewDecoder()
-	case len(raw) >= 2 && raw[0] == 0 && raw[1] != 0:
-		unmarked = utf.UTF16(utf.BigEndian, utf.IgnoreBOM).NewDecoder()
-	}
-	out, _, err := transform.Bytes(utf.BOMOverride(unmarked), raw)
-	isUTF8 := utf8.Valid(raw) && bytes.IndexByte(raw, 0) < 0
-	if err != nil || !isUTF8 && (asciiLine.Match(raw) || bytes.ContainsAny(out, "\x00\ufffd")) {
-		return "", errors.New("it is not all UTF-8 or all UTF-16 text; save it as UTF-8")
-	}
-	// Files that were joined have a byte order mark in the middle.
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "").Replace(string(out)), nil
-}
+var errNotText = errors.New("it is not valid text; save it as UTF-8")
 
-// asciiLine finds a line of UTF-8 that was appended to UTF-16, where a line's end
-// has a zero byte.
-var asciiLine = regexp.MustCompile(`[ -~\r\n]{8}\n$`)
+// Decode returns a file's text as UTF-8 with Unix line ends. The file must be
+// UTF-8, unless it starts with a byte order mark that says it is UTF-16.
+func Decode(raw []byte) (string, error) {
+	decoded, _, err := transform.Bytes(utf.BOMOverride(transform.Nop), raw)
+	if err != nil {
+		return "", errNotText
+	}
+	s := string(decoded)
+
+	// BOMOverride reports no error for bad input. It passes invalid UTF-8 through,
+	// and turns broken UTF-16 into U+FFFD. A search for RuneError finds both. In a
+	// file that is valid UTF-8, U+FFFD is only a character that its author wrote.
+	malformed := !utf8.Valid(raw) && strings.ContainsRune(s, utf8.RuneError)
+	// UTF-16 without a mark can be valid UTF-8, but it is full of NUL bytes.
+	hasNUL := strings.ContainsRune(s, 0)
+	if malformed || hasNUL {
+		return "", errNotText
+	}
+
+	// Files that were joined have a byte order mark in the middle.
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "").Replace(s), nil
+}
 
 // Lines returns the lines that are not blank, without the space round them.
 func Lines(s string) []string {

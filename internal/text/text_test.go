@@ -10,16 +10,42 @@ import (
 	. "github.com/muster/muster/internal/testkit"
 )
 
-func TestDecode(t *testing.T) {
-	for _, raw := range []string{"a\né", "\xef\xbb\xbfa\r\né", "a\ré", "a\n\ufeffé", "\xff\xfea\x00\n\x00\xe9\x00", "\xfe\xff\x00a\x00\n\x00\xe9", "a\x00\n\x00\xe9\x00"} {
-		Equal(t, Must(Decode([]byte(raw))), "a\né")
+func TestDecodeReadsUTF8AndMarkedUTF16(t *testing.T) {
+	for _, c := range []struct{ name, raw, want string }{
+		{"empty", "", ""},
+		{"UTF-8", "a\né", "a\né"},
+		{"UTF-8 with a mark and CRLF", "\xef\xbb\xbfa\r\né", "a\né"},
+		{"CR alone", "a\ré", "a\né"},
+		{"joined files", "a\n\ufeffé", "a\né"},
+		{"a replacement character in UTF-8", "# caf\ufffd", "# caf\ufffd"},
+		{"little-endian UTF-16", "\xff\xfea\x00\r\x00\n\x00\xe9\x00", "a\né"},
+		{"big-endian UTF-16", "\xfe\xff\x00a\x00\n\x00\xe9", "a\né"},
+		// The bytes of this text happen to spell a line of ASCII.
+		{"UTF-16 that looks like ASCII", "\xfe\xff0B0B0B0BN\n", "ああああ上"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			got, err := Decode([]byte(c.raw))
+			Check(t, err)
+			Equal(t, got, c.want)
+		})
 	}
-	// In UTF-16, both bytes of each of these kana are printable ASCII.
-	Equal(t, Must(Decode([]byte("\xff\xfe"+strings.Repeat("B0", 9)+"\n\x00"))), strings.Repeat("あ", 9)+"\n")
-	Equal(t, Must(Decode([]byte("# caf\ufffd"))), "# caf\ufffd")
-	for _, raw := range []string{"caf\xe9", "\xef\xbb\xbfcaf\xe9", "\xff\xfea\x00b", "\xff\xfea\x00\n\x00an appended line\r\n", "a line\n\xff\xfea\x00"} {
-		_, err := Decode([]byte(raw))
-		Contains(t, fmt.Sprint(err), "save it as UTF-8")
+}
+
+func TestDecodeRefusesWhatIsNotText(t *testing.T) {
+	for name, raw := range map[string]string{
+		"Latin-1":                             "caf\xe9",
+		"Latin-1 after a UTF-8 mark":          "\xef\xbb\xbfcaf\xe9",
+		"little-endian UTF-16 without a mark": "a\x00\n\x00",
+		"big-endian UTF-16 without a mark":    "\x00a\x00\n",
+		"UTF-16 that is cut short":            "\xff\xfea\x00b",
+		"UTF-16 with half a surrogate pair":   "\xff\xfe\x3d\xd8a\x00",
+		"UTF-16 appended to UTF-8":            "a line\n\xff\xfea\x00",
+		"UTF-32":                              "\xff\xfe\x00\x00a\x00\x00\x00",
+	} {
+		t.Run(name, func(t *testing.T) {
+			_, err := Decode([]byte(raw))
+			Equal(t, fmt.Sprint(err), "it is not valid text; save it as UTF-8")
+		})
 	}
 }
 
