@@ -46,32 +46,34 @@ type Actor struct {
 	env     Environment
 	machine *Machine
 	inbox   chan Event
-	dirty   chan struct{}
-	saved   uint64
-	errands *semaphore.Weighted // of Connect
+	dirty   chan struct{}       // tells saveLoop that the address book has changed
+	saved   uint64              // the revision of the address book that was last encoded
+	tasks   *semaphore.Weighted // limits the work of all Connect calls together
 
-	ctx    context.Context
-	cancel context.CancelFunc
-	start  sync.Once
-	done   chan struct{}
-	wg     sync.WaitGroup
-	idle   atomic.Bool
+	ctx     context.Context
+	cancel  context.CancelFunc
+	start   sync.Once
+	done    chan struct{}
+	wg      sync.WaitGroup
+	retired atomic.Bool
 
-	dials                  [link.Clone + 1]atomic.Uint64
-	lookups, failedLookups atomic.Uint64
-	saveErr                atomic.Pointer[error]
+	dials         [link.Clone + 1]atomic.Uint64
+	lookups       atomic.Uint64
+	failedLookups atomic.Uint64
+	saveErr       atomic.Pointer[error]
 }
 
 // NewActor returns an actor that takes events at once, and acts after Start.
 func NewActor(cfg Config, env Environment) *Actor {
+	random := rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64()))
 	a := &Actor{
 		env:     env,
-		machine: New(cfg, env.Book, time.Now(), rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64()))),
+		machine: New(cfg, env.Book, time.Now(), random),
 		inbox:   make(chan Event, inboxSize),
 		dirty:   make(chan struct{}, 1),
 		done:    make(chan struct{}),
 		saved:   env.Book.Revision(),
-		errands: semaphore.NewWeighted(maxErrands),
+		tasks:   semaphore.NewWeighted(maxTasks),
 	}
 	a.ctx, a.cancel = context.WithCancel(context.Background())
 	return a
@@ -86,11 +88,12 @@ func (a *Actor) Start() {
 }
 
 // Retire stops new dials and look-ups, for a node that is leaving.
-func (a *Actor) Retire() { a.idle.Store(true) }
+func (a *Actor) Retire() { a.retired.Store(true) }
 
 // Close stops the actor, and saves the address book.
 func (a *Actor) Close() error {
 	a.cancel()
+	// If the actor never started, run is not there to close done.
 	a.start.Do(func() { close(a.done) })
 	a.wg.Wait()
 	return a.save(a.encode())
@@ -101,7 +104,8 @@ func (a *Actor) run() {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	var events []Event
-	summary := Summary{Connected: -1} // so that the first is news
+	// No real summary equals this one, so the first is always reported.
+	reported := Summary{Connected: -1}
 	for {
 		events = events[:0]
 		select {
@@ -111,31 +115,32 @@ func (a *Actor) run() {
 		case e := <-a.inbox:
 			events = append(events, e)
 		}
+		// Each step plans anew, so one step takes all the events that are waiting.
 		for range len(a.inbox) {
 			events = append(events, <-a.inbox)
 		}
+
 		for _, action := range a.machine.Step(time.Now(), events...) {
 			a.perform(action)
 		}
-		if s := a.machine.Summary(); s != summary {
-			summary = s
-			a.env.OnSummary(s)
+		if summary := a.machine.Summary(); summary != reported {
+			reported = summary
+			a.env.OnSummary(summary)
 		}
-		// Questions are answered after the plan, so they see a settled state.
-		for _, e := range events {
-			if q, ok := e.(question); ok {
-				q.ask(a.machine)
-				close(q.answered)
-			}
-		}
+		a.answerQuestions(events)
 		clear(events)
-		if a.machine.book.Revision() != a.saved {
-			select {
-			case a.dirty <- struct{}{}:
-			default:
-			}
-		}
+		a.requestSave()
 		timer.Reset(time.Until(a.machine.Wake()))
+	}
+}
+
+// answerQuestions runs after the step, so that each question sees a settled state.
+func (a *Actor) answerQuestions(events []Event) {
+	for _, e := range events {
+		if q, ok := e.(question); ok {
+			q.ask(a.machine)
+			close(q.answered)
+		}
 	}
 }
 
@@ -144,7 +149,7 @@ func (a *Actor) perform(action Action) {
 	case Log:
 		a.env.Logger.LogAttrs(a.ctx, action.Level, action.Message, action.Attrs...)
 	case Change:
-		if !a.idle.Load() {
+		if !a.retired.Load() {
 			a.env.OnChange(action)
 		}
 	case HangUp:
@@ -156,17 +161,21 @@ func (a *Actor) perform(action Action) {
 	case Dial:
 		a.spawn(func() {
 			vet := func(id peer.ID) error { return a.Vet(id, action.Addr) }
-			a.Send(Dialed{action.Addr, a.dial(a.ctx, action.Addr, action.NewPort, vet)})
+			outcome := a.dial(a.ctx, action.Addr, action.NewPort, vet)
+			a.Send(Dialed{Addr: action.Addr, Outcome: outcome})
 		})
 	}
 }
 
+// spawn runs work in a goroutine that Close waits for, unless the node is leaving.
 func (a *Actor) spawn(work func()) {
-	if !a.idle.Load() {
+	if !a.retired.Load() {
 		a.wg.Go(work)
 	}
 }
 
+// dial dials and counts the outcome. A dial that was cancelled is not counted,
+// because it says nothing about the network.
 func (a *Actor) dial(ctx context.Context, to addr.Addr, newPort bool, vet func(peer.ID) error) link.Outcome {
 	outcome := a.env.Network.Dial(ctx, to, newPort, vet)
 	if ctx.Err() == nil {
@@ -195,6 +204,8 @@ func (a *Actor) Send(e Event) {
 	}
 }
 
+// question is the event behind Ask. It goes through the inbox so that it keeps
+// its place among the other events.
 type question struct {
 	ask      func(*Machine)
 	answered chan struct{}

@@ -62,10 +62,10 @@ func TestALongConnectLeavesRoomForOthersAndSaysWhatItLeftOut(t *testing.T) {
 		a := startActor(t, network, "")
 		go func() {
 			time.Sleep(time.Second)
-			Equal(t, network.open.Load(), callErrands)
+			Equal(t, network.open.Load(), maxTasksPerCall)
 			a.Connect(t.Context(), manyPorts(1))
 		}()
-		time.AfterFunc(2*time.Second, func() { Equal(t, network.open.Load(), callErrands+2) })
+		time.AfterFunc(2*time.Second, func() { Equal(t, network.open.Load(), maxTasksPerCall+2) })
 		_, attempts := a.Connect(t.Context(), manyPorts(maxProbes/2+1))
 		Equal(t, network.all.Load(), maxProbes+2)
 		Contains(t, attempts[0].Err, "too many addresses")
@@ -78,14 +78,14 @@ func TestConnectsTakeTurnsAndNameWhatTheyDidNotComeTo(t *testing.T) {
 		a := startActor(t, network, "")
 		var wg sync.WaitGroup
 		for range 2 {
-			wg.Go(func() { a.Connect(t.Context(), manyPorts(callErrands)) })
+			wg.Go(func() { a.Connect(t.Context(), manyPorts(maxTasksPerCall)) })
 		}
 		time.Sleep(time.Second)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		_, attempts := a.Connect(ctx, manyPorts(1))
 		Contains(t, fmt.Sprint(attempts), "before its turn")
-		Equal(t, network.open.Load(), maxErrands)
+		Equal(t, network.open.Load(), maxTasks)
 		wg.Wait()
 	})
 }

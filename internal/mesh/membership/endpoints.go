@@ -18,19 +18,24 @@ type endpoint struct {
 	dialing  bool
 	attempts int
 	failures int // in a row
-	outcome  link.Outcome
-	ended    time.Time
+
+	outcome link.Outcome // of the last dial
+	ended   time.Time    // when that dial ended
+	logged  link.Cause   // the failure that the log last told of
+
 	// claimant is the member that was last said to be here.
 	claimant peer.ID
 	// shared is set once the address has had different nodes behind it at once,
 	// as a virtual IP has.
-	shared  bool
+	shared bool
+	// recheck asks for another dial although this node itself answered the last.
 	recheck bool
-	logged  link.Cause
-	needed  time.Time // when a plan last asked for it
-	next    time.Time
+
+	needed time.Time // when a plan last asked for a dial
+	next   time.Time // when that dial is due
 }
 
+// endpoint returns the state of an address, which it creates if there is none.
 func (m *Machine) endpoint(a addr.Addr) *endpoint {
 	ep := m.endpoints[a]
 	if ep == nil {
@@ -42,9 +47,11 @@ func (m *Machine) endpoint(a addr.Addr) *endpoint {
 
 // isLocal reports whether one of this node's own sockets answers at a.
 func (m *Machine) isLocal(a addr.Addr) bool {
-	return slices.ContainsFunc(m.local, func(l addr.Addr) bool {
-		wildcard := l.IP.IsUnspecified() && a.IP.IsLoopback() && l.IP.Is4() == a.IP.Is4()
-		return l.Port == a.Port && l.Transport == a.Transport && (l.IP == a.IP || wildcard)
+	return slices.ContainsFunc(m.local, func(own addr.Addr) bool {
+		samePort := own.Port == a.Port && own.Transport == a.Transport
+		// A socket on 0.0.0.0 or :: answers at every loopback address of its family.
+		viaWildcard := own.IP.IsUnspecified() && a.IP.IsLoopback() && own.IP.Is4() == a.IP.Is4()
+		return samePort && (own.IP == a.IP || viaWildcard)
 	})
 }
 
@@ -52,99 +59,154 @@ func (m *Machine) isLocal(a addr.Addr) bool {
 // proved counts for more than what a peer claims.
 func (m *Machine) occupant(a addr.Addr) *member {
 	for _, at := range [...]addr.Addr{a, a.Twin()} {
-		if ep := m.endpoints[at]; ep != nil && ep.outcome.Peer != "" && ep.outcome.Cause == link.None {
-			if l := m.linkTo(ep.outcome.Peer); l != nil && l.Nonce == ep.outcome.Nonce {
-				return m.members[l.ID]
-			}
+		ep := m.endpoints[at]
+		if ep == nil || ep.outcome.Peer == "" || ep.outcome.Cause != link.None {
+			continue
 		}
-	}
-	if ep := m.endpoints[a]; ep != nil {
-		if l := m.linkTo(ep.claimant); l != nil && (slices.Contains(l.Addrs, a) || l.Via == a) {
+		// A peer that has restarted since the dial may be somewhere else now.
+		if l := m.linkTo(ep.outcome.Peer); l != nil && l.Nonce == ep.outcome.Nonce {
 			return m.members[l.ID]
 		}
+	}
+
+	ep := m.endpoints[a]
+	if ep == nil {
+		return nil
+	}
+	l := m.linkTo(ep.claimant)
+	stillClaims := l != nil && (slices.Contains(l.Addrs, a) || l.Via == a)
+	if stillClaims {
+		return m.members[l.ID]
 	}
 	return nil
 }
 
-// dial asks for a to be dialled, no sooner than notBefore, and at least once in
-// each limit from then on.
+// dial asks for a to be dialled, no sooner than notBefore, and with a backoff of
+// at most limit. It only queues the address: startDials starts the dial.
 func (m *Machine) dial(a addr.Addr, notBefore time.Time, limit time.Duration) {
 	if m.isLocal(a) {
 		return
 	}
 	ep := m.endpoint(a)
 	at := ep.backoff.next(limit)
-	if ep.outcome.Cause == link.Self && !ep.recheck && !ep.shared {
-		// It may be a virtual IP, but only a lonely node has cause to find out.
-		if !m.lonely() {
+
+	// The last dial came back to this node. The address is probably its own, seen
+	// through a NAT, but it could be a virtual IP with other nodes behind it too.
+	// Only a node that is short of peers has cause to find out, and it does so slowly.
+	leadsOnlyToSelf := ep.outcome.Cause == link.Self && !ep.recheck && !ep.shared
+	if leadsOnlyToSelf {
+		if !m.needsPeers() {
 			return
 		}
-		at = ep.backoff.last.Add(frontCap)
+		at = ep.backoff.last.Add(proxyLimit)
 	}
-	at = latest(latest(at, notBefore), m.afterTwin(a))
-	if ep.needed.Before(m.now) || at.Before(ep.next) {
-		ep.needed, ep.next = m.now, at
+	at = latest(at, notBefore)
+	at = latest(at, m.headStartEnd(a))
+
+	// One plan may ask for an address several times. The earliest time counts.
+	firstInPlan := ep.needed.Before(m.now)
+	if firstInPlan || at.Before(ep.next) {
+		ep.needed = m.now
+		ep.next = at
 	}
-	if !ep.dialing && m.due(at) {
-		m.pacer.due = append(m.pacer.due, a)
+	if !ep.dialing && m.dueOrWake(at) {
+		m.pacer.queue = append(m.pacer.queue, a)
 	}
 }
 
-func (m *Machine) start(a addr.Addr, ep *endpoint) {
-	// The listening port keeps one path through a NAT or a load balancer. That
-	// is what hole punching needs, but some retries must try another.
-	newPort := a.Transport == addr.QUIC && (ep.failures%3 == 2 || ep.failures == 0 && ep.attempts > 0 && m.fronts(a, ep))
-	ep.dialing, ep.recheck = true, false
+func (m *Machine) startDial(a addr.Addr, ep *endpoint) {
+	newPort := m.needsNewPort(a, ep)
+	ep.dialing = true
+	ep.recheck = false
 	ep.attempts++
 	ep.backoff.start(m.now, m.rand)
 	m.emit(Dial{Addr: a, NewPort: newPort})
 }
 
-// fronts reports whether the node that answered at a does not call that address
-// its own. Then others may be behind it too.
-func (m *Machine) fronts(a addr.Addr, ep *endpoint) bool {
+// needsNewPort reports whether a dial should leave from a port of its own.
+//
+// QUIC normally dials from the listening port, which hole punching needs. But a
+// NAT or a load balancer sends everything from one port down the same path. So a
+// new port is used for every third try at an address that fails, and to look for
+// other nodes behind an address that has answered.
+func (m *Machine) needsNewPort(a addr.Addr, ep *endpoint) bool {
+	if a.Transport != addr.QUIC {
+		return false
+	}
+	if ep.failures > 0 {
+		return ep.failures%3 == 2
+	}
+	return ep.attempts > 0 && m.isProxy(a, ep)
+}
+
+// isProxy reports whether the node that answered at a does not call that address
+// its own. Then a is a port forward, a load balancer or a virtual IP, and other
+// nodes may be behind it too.
+func (m *Machine) isProxy(a addr.Addr, ep *endpoint) bool {
 	if ep.outcome.Cause == link.Self {
+		// This node never dials an address that it knows to be its own.
 		return true
 	}
 	l := m.linkTo(ep.outcome.Peer)
-	return l != nil && !l.Plain && l.Nonce == ep.outcome.Nonce && !slices.ContainsFunc(l.Addrs, func(own addr.Addr) bool {
-		return own.Port == a.Port && (own.IP == a.IP || own.IP.IsLoopback() && a.IP.IsLoopback())
+	if l == nil || l.Plain || l.Nonce != ep.outcome.Nonce {
+		return false
+	}
+	return !slices.ContainsFunc(l.Addrs, func(own addr.Addr) bool {
+		bothLoopback := own.IP.IsLoopback() && a.IP.IsLoopback()
+		return own.Port == a.Port && (own.IP == a.IP || bothLoopback)
 	})
 }
 
 func (e Dialed) apply(m *Machine) {
 	ep := m.endpoint(e.Addr)
+	answered := e.Peer != ""
 	if ep.dialing {
 		ep.dialing = false
-		m.pacer.ended(ep, m.now, e.Peer != "")
+		m.pacer.dialEnded(ep, m.now, answered)
 	}
-	// An answer from a second node while the first still runs.
-	for _, at := range [...]addr.Addr{e.Addr, e.Addr.Twin()} {
-		other := m.endpoints[at]
-		if other == nil || e.Peer == "" || other.outcome.Peer == e.Peer {
-			continue
-		}
-		if other.outcome.Cause == link.Self || m.linkTo(other.outcome.Peer) != nil && m.fronts(at, other) {
-			ep.shared, other.shared = true, true
-		}
+	if answered {
+		m.detectShared(e.Addr, ep, e.Peer)
 	}
-	ep.outcome, ep.ended = e.Outcome, m.now
-	if ep.failures++; e.Cause == link.None || e.Cause == link.Self {
+	ep.outcome = e.Outcome
+	ep.ended = m.now
+	if e.Cause == link.None || e.Cause == link.Self {
 		ep.failures = 0
+	} else {
+		ep.failures++
 	}
 
-	switch {
-	case e.Cause == link.None:
-		if l := m.linkTo(e.Peer); l != nil && !l.Plain && e.Addr.Transport != addr.Circuit {
-			m.credit(e.Peer, e.Addr, true)
+	if e.Cause == link.None {
+		l := m.linkTo(e.Peer)
+		isMember := l != nil && !l.Plain
+		if isMember && e.Addr.Transport != addr.Circuit {
+			m.recordSuccess(e.Peer, e.Addr, true)
 		}
 		ep.logged = link.None
-	case e.Cause == link.Self || e.Cause.Rejected():
-		m.displaced(m.book.Vacate(e.Addr, e.Peer), e.Addr, e.Peer)
-		fallthrough
-	default:
-		m.book.Fail(e.Addr, m.now)
-		m.logFailure(e.Addr, ep)
+		return
+	}
+	if e.Cause == link.Self || e.Cause.Rejected() {
+		// Some node did answer, so any other peer that the book has here has moved.
+		displaced := m.book.Vacate(e.Addr, e.Peer)
+		m.logDisplaced(displaced, e.Addr, e.Peer)
+	}
+	m.book.Fail(e.Addr, m.now)
+	m.logFailure(e.Addr, ep)
+}
+
+// detectShared marks an address as shared if a second node has answered there
+// while the first still runs. If the first has gone, the address may simply have
+// changed hands. It must run before the endpoint's outcome is replaced.
+func (m *Machine) detectShared(a addr.Addr, ep *endpoint, answered peer.ID) {
+	for _, at := range [...]addr.Addr{a, a.Twin()} {
+		earlier := m.endpoints[at]
+		if earlier == nil || earlier.outcome.Peer == answered {
+			continue
+		}
+		stillRuns := earlier.outcome.Cause == link.Self || m.linkTo(earlier.outcome.Peer) != nil
+		if stillRuns && m.isProxy(at, earlier) {
+			ep.shared = true
+			earlier.shared = true
+		}
 	}
 }
 
@@ -152,21 +214,30 @@ func (e Dialed) apply(m *Machine) {
 func (m *Machine) logFailure(a addr.Addr, ep *endpoint) {
 	cause := ep.outcome.Cause
 	if cause == link.PortClosed {
+		// A change between a closed port and silence is not worth a line.
 		cause = link.Unreachable
 	}
-	i := slices.IndexFunc(m.seeds, func(n *name) bool { return n.has(a) })
+	from := m.seedWith(a)
+	if from == nil || cause == link.Self || m.occupant(a) != nil {
+		return
+	}
 	twin := m.endpoints[a.Twin()]
-	if i < 0 || cause == link.Self || cause == ep.logged || twin != nil && twin.logged == cause || m.occupant(a) != nil {
+	loggedForTwin := twin != nil && twin.logged == cause
+	if cause == ep.logged || loggedForTwin {
 		return
 	}
-	// Nodes start in any order, so a seed that is a little late is no news.
-	if !cause.Rejected() && ep.failures < 5 && m.now.Sub(ep.backoff.last) < time.Second {
+	// Nodes start in any order, so a seed may just be a little late. A few quick
+	// failures are therefore not logged, but a slow one, such as a timeout, is.
+	failedQuickly := m.now.Sub(ep.backoff.last) < time.Second
+	if !cause.Rejected() && ep.failures < 5 && failedQuickly {
 		return
 	}
+
 	ep.logged = cause
-	attrs := []string{"seed", m.seeds[i].seed.Text, "address", a.String(), "reason", ep.outcome.Reason}
+	attrs := []string{"seed", from.seed.Text, "address", a.String(), "reason", ep.outcome.Reason}
 	if cause.Rejected() {
-		m.log(slog.LevelWarn, "a node answered at a seed, and was rejected", append(attrs, "peer", ep.outcome.Peer.String())...)
+		attrs = append(attrs, "peer", ep.outcome.Peer.String())
+		m.log(slog.LevelWarn, "a node answered at a seed, and was rejected", attrs...)
 	} else {
 		m.log(slog.LevelInfo, "a seed does not answer; still trying", attrs...)
 	}
@@ -179,39 +250,4 @@ func (e Listening) apply(m *Machine) {
 		ep.backoff.reset()
 	}
 	m.resetNames()
-}
-
-func (m *Machine) resetNames() {
-	for _, n := range m.seeds {
-		n.backoff.reset()
-	}
-	for _, n := range m.hostnames {
-		n.backoff.reset()
-	}
-}
-
-// lead is an address that mDNS gave.
-type lead struct {
-	addr  addr.Addr
-	until time.Time
-}
-
-const (
-	maxLeads = 256
-	leadLife = time.Minute
-)
-
-func (e Discovered) apply(m *Machine) {
-	for _, a := range e.Addrs {
-		if len(m.leads) < maxLeads && !slices.ContainsFunc(m.leads, func(l lead) bool { return l.addr == a }) {
-			m.leads = append(m.leads, lead{a, m.now.Add(leadLife)})
-		}
-	}
-}
-
-func latest(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
 }

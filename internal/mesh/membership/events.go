@@ -38,7 +38,7 @@ type (
 		From    peer.ID
 		Members []link.Member
 	}
-	// Discovered gives addresses at which a member may be, on nobody's word.
+	// Discovered gives addresses that mDNS found. No member vouches for them.
 	Discovered struct{ Addrs []addr.Addr }
 	// Listening gives the addresses at which this node answers.
 	Listening struct{ Addrs []addr.Addr }

@@ -1,9 +1,21 @@
 // Package membership decides whom a node dials, and when.
 //
-// Machine is the decision: it has no clock, goroutine or socket, so a test or a
-// simulator can drive it. Events change what it knows; after each, it compares
-// that with what it wants, and returns the dials and look-ups that are due.
+// Machine makes the decisions. It has no clock, goroutine or socket, so a test
+// or a simulator can drive it. Events change what it knows. It then compares that
+// with what it wants, and returns the dials and look-ups that are due.
 // Actor is the one goroutine that runs a Machine against a real network.
+//
+// These terms are used throughout:
+//
+//   - The book is the address book, which outlasts a restart.
+//   - A peer is linked if this node is connected to it. It is alive if it is
+//     linked, or if a linked peer reports a connection to it.
+//   - The mesh is the set of peers that this node wants to be linked to. It is full
+//     in a small cluster, and sparse (a subset of the peers) in a large one.
+//   - A plain peer is a stock libp2p program. It may connect, but is no member.
+//   - The twin of an address is the same host and port on the other transport:
+//     TCP for QUIC, and QUIC for TCP.
+//   - A nonce tells one process of a peer from another, as after a restart.
 //
 // Of Muster's packages it imports addr, addrbook, atomicfile, link and seed.
 package membership
@@ -38,19 +50,20 @@ type Machine struct {
 	rand *rand.Rand
 	book *addrbook.Book
 
-	local     []addr.Addr
-	seeds     []*name
-	hostnames map[addr.Addr]*name // those in the book
-	endpoints map[addr.Addr]*endpoint
-	leads     []lead
-	members   map[peer.ID]*member
-	linked    []*member // by ID
-	mesh      mesh
+	local      []addr.Addr // where this node listens
+	seeds      []*name
+	hostnames  map[addr.Addr]*name // the host names in the book
+	endpoints  map[addr.Addr]*endpoint
+	discovered []discovery
+	members    map[peer.ID]*member
+	linked     []*member // sorted by ID
+	mesh       mesh
+	pacer      pacer
 
-	started, swept time.Time
-	pacer          pacer
+	started time.Time
+	swept   time.Time // when sweep last ran
 
-	// Of the Step under way.
+	// These belong to the Step under way.
 	now     time.Time
 	wake    time.Time
 	actions []Action
@@ -59,18 +72,22 @@ type Machine struct {
 // member is what is known of a peer in this run, beside its entry in the book.
 type member struct {
 	id    peer.ID
-	score uint64
+	score uint64 // its affinity with this node
 	state State
-	link  *link.Info
-	since time.Time // of the state
-	sees  []link.Member
-	// seenBy counts the connected peers that are connected to it.
-	seenBy    int
-	seenAt    time.Time // when that last became more than none
+	since time.Time  // when it entered that state
+	link  *link.Info // nil unless it is connected
+
+	sees   []link.Member // the members that it is connected to, sorted by ID
+	seenBy int           // how many linked peers are connected to it
+	seenAt time.Time     // when seenBy last rose from zero
+
 	sought    time.Time // since when it has been wanted and not connected
-	heldUntil time.Time
-	hungUp    time.Time
-	reported  map[addr.Addr]string
+	heldUntil time.Time // until when the application wants it, whatever the mesh needs
+	hungUp    time.Time // when a HangUp was last asked for
+
+	// reported is what the peer was last told about each address that it
+	// advertises: the problem, or "" if the address works.
+	reported map[addr.Addr]string
 }
 
 func (p *member) alive() bool { return p.link != nil || p.seenBy > 0 }
@@ -83,7 +100,12 @@ func (p *member) linkedTo(id peer.ID) bool {
 // New returns a machine that starts from the given address book.
 func New(cfg Config, book *addrbook.Book, now time.Time, random *rand.Rand) *Machine {
 	m := &Machine{
-		cfg: cfg, rand: random, book: book, now: now, started: now, swept: now,
+		cfg:       cfg,
+		rand:      random,
+		book:      book,
+		now:       now,
+		started:   now,
+		swept:     now,
 		hostnames: map[addr.Addr]*name{},
 		endpoints: map[addr.Addr]*endpoint{},
 		members:   map[peer.ID]*member{},
@@ -101,8 +123,9 @@ func New(cfg Config, book *addrbook.Book, now time.Time, random *rand.Rand) *Mac
 // Step applies events, and returns what the caller must do about them. With no
 // events, it only lets time pass.
 func (m *Machine) Step(now time.Time, events ...Event) []Action {
-	m.now, m.actions = now, nil
-	m.pacer.woke(now, now.Sub(m.wake))
+	m.now = now
+	m.actions = nil
+	m.pacer.noteLateness(now, now.Sub(m.wake))
 	for _, e := range events {
 		e.apply(m)
 	}
@@ -112,6 +135,7 @@ func (m *Machine) Step(now time.Time, events ...Event) []Action {
 	for _, p := range m.book.Shrink(m.protected) {
 		m.drop(p.ID)
 	}
+	// The next sweep is the latest time to wake. The plan may bring that forward.
 	m.wake = m.swept.Add(m.sweepEvery())
 	m.plan()
 	return m.actions
@@ -130,14 +154,19 @@ func (m *Machine) log(level slog.Level, message string, pairs ...string) {
 	m.emit(entry)
 }
 
-// due reports whether t has come, and otherwise asks to be woken then.
-func (m *Machine) due(t time.Time) bool {
-	if t.After(m.now) && t.Before(m.wake) {
+// dueOrWake reports whether t has come. If it has not, it sees to it that the
+// machine is woken by then.
+func (m *Machine) dueOrWake(t time.Time) bool {
+	if !t.After(m.now) {
+		return true
+	}
+	if t.Before(m.wake) {
 		m.wake = t
 	}
-	return !t.After(m.now)
+	return false
 }
 
+// member returns a peer's state, which it creates if there is none.
 func (m *Machine) member(id peer.ID) *member {
 	p := m.members[id]
 	if p == nil {
@@ -148,6 +177,7 @@ func (m *Machine) member(id peer.ID) *member {
 	return p
 }
 
+// linkTo returns the connection to a peer, or nil.
 func (m *Machine) linkTo(id peer.ID) *link.Info {
 	if p := m.members[id]; p != nil {
 		return p.link
@@ -155,5 +185,12 @@ func (m *Machine) linkTo(id peer.ID) *link.Info {
 	return nil
 }
 
-// lonely reports whether the node has too few peers.
-func (m *Machine) lonely() bool { return len(m.linked) < max(m.cfg.MinPeers, 1) }
+// needsPeers reports whether the node has too few peers.
+func (m *Machine) needsPeers() bool { return len(m.linked) < max(m.cfg.MinPeers, 1) }
+
+func latest(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}

@@ -11,7 +11,7 @@ import (
 
 // The size of the mesh.
 const (
-	// FullMesh is up to how many live peers a node connects to all of them.
+	// FullMesh is the largest number of live peers at which a node connects to them all.
 	FullMesh = 64
 	// A sparse mesh turns full again only well below that, so it cannot flap.
 	fullAgain = 48
@@ -24,9 +24,9 @@ const (
 // mesh is the set of peers that this node wants a connection to.
 type mesh struct {
 	sparse bool
-	stale  bool
+	stale  bool // something has changed, so chooseMesh must choose again
 	wanted []*member
-	set    map[peer.ID]bool
+	set    map[peer.ID]bool // the IDs in wanted
 }
 
 // affinity ranks a pair of nodes; lower is closer. Both get the same number, so
@@ -42,39 +42,35 @@ func affinity(a, b peer.ID) uint64 {
 }
 
 // chooseMesh works the wanted set out again if anything has changed. It takes in
-// absent peers too: they may be the other side of a split.
+// absent peers too, because they may be on the other side of a network split.
 func (m *Machine) chooseMesh() {
 	if !m.mesh.stale {
 		return
 	}
-	all, alive := make([]*member, 0, len(m.members)), 0
-	for _, entry := range m.book.Peers() {
-		if p := m.members[entry.ID]; p.link == nil || !p.link.Plain {
-			all = append(all, p)
-			if p.alive() {
-				alive++
-			}
-		}
-	}
-	sparse := alive > FullMesh || m.mesh.sparse && alive >= fullAgain
-	slices.SortFunc(all, func(a, b *member) int { return cmp.Compare(a.score, b.score) })
-	if !sparse && len(all)-alive > maxAbsent {
-		// The likeliest first, or those that are long gone would crowd them out.
-		slices.SortStableFunc(all, func(a, b *member) int {
-			p, q := m.book.Get(a.id), m.book.Get(b.id)
-			return cmp.Or(cmp.Compare(min(len(q.Records), 1), min(len(p.Records), 1)), cmp.Compare(p.Idle/time.Minute, q.Idle/time.Minute))
-		})
+	candidates, alive := m.meshCandidates()
+	staysSparse := m.mesh.sparse && alive >= fullAgain
+	sparse := alive > FullMesh || staysSparse
+
+	slices.SortFunc(candidates, func(a, b *member) int { return cmp.Compare(a.score, b.score) })
+	if !sparse && len(candidates)-alive > maxAbsent {
+		// Not every absent peer can be sought. After a restart all peers are absent,
+		// and those that are long gone must not take the places of those that run.
+		slices.SortStableFunc(candidates, m.likeliestFirst)
 	}
 
 	m.mesh = mesh{sparse: sparse, set: map[peer.ID]bool{}}
-	live, absent := 0, 0
-	for _, p := range all {
-		room := !sparse || live < Degree
+	var live, absent int
+	for _, p := range candidates {
+		held := p.heldUntil.After(m.now) && p.state != Left
+		hasRoom := !sparse || live < Degree
+		// A full mesh seeks a peer that it has just lost, however many are absent.
+		justLost := !sparse && p.state != Known && m.now.Sub(p.since) < slowLimit
 		switch {
-		case p.heldUntil.After(m.now) && p.state != Left:
-		case room && p.alive():
+		case held:
+			// The application asked for this peer, so it counts against no limit.
+		case hasRoom && p.alive():
 			live++
-		case room && (absent < maxAbsent || !sparse && p.state != Known && m.now.Sub(p.since) < patientCap):
+		case hasRoom && (absent < maxAbsent || justLost):
 			absent++
 		default:
 			continue
@@ -82,4 +78,37 @@ func (m *Machine) chooseMesh() {
 		m.mesh.wanted = append(m.mesh.wanted, p)
 		m.mesh.set[p.id] = true
 	}
+}
+
+// meshCandidates returns the peers in the book that are not plain peers, and how
+// many of them are alive.
+func (m *Machine) meshCandidates() (candidates []*member, alive int) {
+	candidates = make([]*member, 0, len(m.members))
+	for _, entry := range m.book.Peers() {
+		p := m.members[entry.ID]
+		if p.link != nil && p.link.Plain {
+			continue
+		}
+		candidates = append(candidates, p)
+		if p.alive() {
+			alive++
+		}
+	}
+	return candidates, alive
+}
+
+// likeliestFirst orders peers by the chance of reaching them. Those that have an
+// address come first, and among them those that were heard of most recently.
+func (m *Machine) likeliestFirst(a, b *member) int {
+	entryA := m.book.Get(a.id)
+	entryB := m.book.Get(b.id)
+	aHasAddr := len(entryA.Records) > 0
+	bHasAddr := len(entryB.Records) > 0
+	switch {
+	case aHasAddr && !bHasAddr:
+		return -1
+	case bHasAddr && !aHasAddr:
+		return 1
+	}
+	return cmp.Compare(entryA.Idle/time.Minute, entryB.Idle/time.Minute)
 }

@@ -16,14 +16,16 @@ import (
 type name struct {
 	seed      seed.Seed
 	targets   []seed.Target
-	err       string
+	err       string // why the last look-up failed, if it did
 	resolving bool
-	answered  bool
+	answered  bool // a look-up has ended, or none is needed
 	backoff   backoff
-	next      time.Time
-	needed    time.Time
-	live      map[addr.Addr]bool // of liveAddrs
-	liveAt    time.Time
+	next      time.Time // when the next look-up is due
+	needed    time.Time // when a plan last asked for one
+
+	// These cache the result of liveAddrs.
+	live   map[addr.Addr]bool
+	liveAt time.Time
 }
 
 func newName(s seed.Seed) *name {
@@ -41,13 +43,34 @@ func (n *name) has(a addr.Addr) bool {
 	return slices.ContainsFunc(n.targets, func(t seed.Target) bool { return t.Addr == a })
 }
 
+// seedWith returns the first seed that leads to a, or nil.
+func (m *Machine) seedWith(a addr.Addr) *name {
+	for _, n := range m.seeds {
+		if n.has(a) {
+			return n
+		}
+	}
+	return nil
+}
+
+// resetNames makes the next look-up of every name prompt.
+func (m *Machine) resetNames() {
+	for _, n := range m.seeds {
+		n.backoff.reset()
+	}
+	for _, n := range m.hostnames {
+		n.backoff.reset()
+	}
+}
+
 // lookUp starts a look-up if one is due.
 func (m *Machine) lookUp(n *name, limit time.Duration) {
 	n.needed = m.now
 	if n.seed.Literal() || n.resolving {
 		return
 	}
-	if n.next = n.backoff.next(limit); m.due(n.next) {
+	n.next = n.backoff.next(limit)
+	if m.dueOrWake(n.next) {
 		n.resolving = true
 		n.backoff.start(m.now, m.rand)
 		m.emit(Resolve{n.seed})
@@ -75,9 +98,11 @@ func (e Resolved) apply(m *Machine) {
 			m.log(slog.LevelInfo, "a seed resolves again", "seed", e.Seed)
 		}
 		m.update(n, e)
+		// A peer may have connected before the answer came. The book should still
+		// learn that this name leads to it.
 		for _, p := range m.linked {
 			if p.link.Proven() && n.has(p.link.Via) {
-				m.credit(p.id, p.link.Via, false)
+				m.recordSuccess(p.id, p.link.Via, false)
 			}
 		}
 	}
@@ -86,8 +111,9 @@ func (e Resolved) apply(m *Machine) {
 	}
 }
 
-// withoutLoopback cleans the answer for a peer's name: here, loopback is not that
-// peer, unless the whole cluster lives on it.
+// withoutLoopback removes loopback addresses from the answer for a name that a peer
+// gave. On this host they do not lead to that peer. The exception is a node that
+// listens only on loopback, because then the whole cluster is on one host.
 func (m *Machine) withoutLoopback(e Resolved) Resolved {
 	if len(e.Targets) == 0 || !slices.ContainsFunc(m.local, addr.Addr.Portable) {
 		return e
@@ -102,22 +128,28 @@ func (m *Machine) withoutLoopback(e Resolved) Resolved {
 // update takes in an answer. An address that has gone from it stays for as long
 // as it is connected, and a failed look-up takes nothing away.
 func (m *Machine) update(n *name, e Resolved) {
+	isNew := func(t seed.Target) bool { return m.endpoints[t.Addr] == nil && !n.has(t.Addr) }
+	grew := n.answered && slices.ContainsFunc(e.Targets, isNew)
+
 	targets := slices.Clone(e.Targets)
-	changed := false
-	for _, t := range e.Targets {
-		changed = changed || n.answered && m.endpoints[t.Addr] == nil && !n.has(t.Addr)
-	}
 	for _, t := range n.targets {
 		keep := len(e.Targets) == 0 || m.occupant(t.Addr) != nil
 		if keep && !slices.Contains(targets, t) && len(targets) < seed.MaxAddresses {
 			targets = append(targets, t)
 		}
 	}
-	n.targets, n.err, n.resolving, n.answered, n.live = targets, e.Err, false, true, nil
-	if !changed {
+	n.targets = targets
+	n.err = e.Err
+	n.resolving = false
+	n.answered = true
+	n.live = nil
+	if !grew {
 		return
 	}
-	// More may follow, and a virtual IP under this name may have more behind it.
+
+	// A new address suggests that nodes are starting, so look again within a
+	// second. An address that led back to this node may be a virtual IP, which
+	// could have another node behind it by now.
 	n.backoff.tries = min(n.backoff.tries, 4)
 	for _, t := range targets {
 		if ep := m.endpoints[t.Addr]; ep != nil && ep.outcome.Peer == m.cfg.Self {
@@ -126,13 +158,13 @@ func (m *Machine) update(n *name, e Resolved) {
 	}
 }
 
-// credit records that a, and each name that led to it, reached a node. Unless
-// again is set, it leaves alone what the book already knows to work.
-func (m *Machine) credit(id peer.ID, a addr.Addr, again bool) {
-	succeed := func(a addr.Addr, source addrbook.Source) {
-		known := func(r addrbook.Record) bool { return r.Addr == a && r.Worked() }
-		if p := m.book.Get(id); again || p == nil || !slices.ContainsFunc(p.Records, known) {
-			m.displaced(m.book.Succeed(id, a, source, m.now), a, id)
+// recordSuccess notes in the book that a, and each name that led to it, reached a
+// node. Unless refresh is set, it leaves alone what the book already knows to work.
+func (m *Machine) recordSuccess(id peer.ID, a addr.Addr, refresh bool) {
+	record := func(at addr.Addr, source addrbook.Source) {
+		if refresh || !m.hasWorked(id, at) {
+			displaced := m.book.Succeed(id, at, source, m.now)
+			m.logDisplaced(displaced, at, id)
 		}
 	}
 	source := addrbook.FromObserved
@@ -141,24 +173,35 @@ func (m *Machine) credit(id peer.ID, a addr.Addr, again bool) {
 			if t.Addr != a {
 				continue
 			}
-			if source = addrbook.FromSeed; !t.Name.IsZero() {
-				succeed(t.Name, source)
+			source = addrbook.FromSeed
+			if !t.Name.IsZero() {
+				record(t.Name, source)
 			}
 		}
 	}
-	if p := m.book.Get(id); p != nil {
-		for _, r := range slices.Clone(p.Records) {
+	if entry := m.book.Get(id); entry != nil {
+		// A success reorders the records, so the loop needs a copy.
+		for _, r := range slices.Clone(entry.Records) {
 			if n := m.hostnames[r.Addr]; n != nil && n.has(a) {
-				succeed(r.Addr, r.Source)
+				record(r.Addr, r.Source)
 			}
 		}
 	}
-	succeed(a, source)
+	record(a, source)
 }
 
-// displaced logs the peers that have just lost their last working address to
+// hasWorked reports whether the book knows that a has reached the peer.
+func (m *Machine) hasWorked(id peer.ID, a addr.Addr) bool {
+	entry := m.book.Get(id)
+	if entry == nil {
+		return false
+	}
+	return slices.ContainsFunc(entry.Records, func(r addrbook.Record) bool { return r.Addr == a && r.Worked() })
+}
+
+// logDisplaced logs the peers that have just lost their last working address to
 // the node that now answers there.
-func (m *Machine) displaced(peers []*addrbook.Peer, a addr.Addr, by peer.ID) {
+func (m *Machine) logDisplaced(peers []*addrbook.Peer, a addr.Addr, by peer.ID) {
 	for _, p := range peers {
 		direct := func(r addrbook.Record) bool { return r.Worked() && r.Addr.IP.IsValid() }
 		if m.linkTo(p.ID) == nil && !slices.ContainsFunc(p.Records, direct) {

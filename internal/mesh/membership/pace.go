@@ -16,79 +16,110 @@ const (
 	maxDialing = 128
 	// window bounds those of them that are still expected to be answered.
 	window = 16
-	// A node whose timers fire this late is short of CPU. For a while it uses
-	// a narrow window, and expects slow answers.
-	starvedAfter, starvedFor, narrowWindow = 40 * time.Millisecond, 2 * time.Second, 2
-	// An answer is expected for at least minPatience, and at most maxPatience.
-	minPatience = 100 * time.Millisecond
-	maxPatience = 3 * time.Second
+	// A node whose timers fire starvedAfter late is short of CPU. For starvedFor
+	// it uses narrowWindow, and expects slow answers.
+	starvedAfter = 40 * time.Millisecond
+	starvedFor   = 2 * time.Second
+	narrowWindow = 2
+	// These bound how long a dial holds its place in the window.
+	minAnswerWait = 100 * time.Millisecond
+	maxAnswerWait = 3 * time.Second
 	// quicHeadStart is the least that TCP waits for QUIC at one host and port.
 	quicHeadStart = 250 * time.Millisecond
 )
 
 // pacer lets the dials that are due go out.
 type pacer struct {
-	due     []addr.Addr
-	dialing []*endpoint
-	slowest time.Duration // of the recent answers
-	starved time.Time     // until when
+	queue        []addr.Addr // the dials that the current plan found due
+	dialing      []*endpoint
+	slowest      time.Duration // the time that the slowest of the recent answers took
+	starvedUntil time.Time
 }
 
-// woke takes note of how late a step is.
-func (p *pacer) woke(now time.Time, late time.Duration) {
-	// Much later than that is a freeze or a suspend, and the CPU may be idle.
+// noteLateness takes a late step as a sign that the CPU is short. A very late one
+// is ignored: the process was frozen or suspended, and the CPU may well be idle.
+func (p *pacer) noteLateness(now time.Time, late time.Duration) {
 	if late > starvedAfter && late < starvedFor {
-		p.starved, p.slowest = now.Add(starvedFor), max(p.slowest, 8*late)
+		p.starvedUntil = now.Add(starvedFor)
+		p.slowest = max(p.slowest, 8*late)
 	}
 }
 
-func (p *pacer) patience() time.Duration { return min(max(2*p.slowest, minPatience), maxPatience) }
+// answerWait is how long a dial is expected to be answered. After that it goes on,
+// but leaves its place in the window to another.
+func (p *pacer) answerWait() time.Duration {
+	return min(max(2*p.slowest, minAnswerWait), maxAnswerWait)
+}
 
-func (p *pacer) headStart() time.Duration { return max(p.patience(), quicHeadStart) }
+// headStart is how long TCP waits for QUIC at the same host and port.
+func (p *pacer) headStart() time.Duration { return max(p.answerWait(), quicHeadStart) }
 
-func (p *pacer) ended(ep *endpoint, now time.Time, answered bool) {
+func (p *pacer) dialEnded(ep *endpoint, now time.Time, answered bool) {
 	p.dialing = slices.DeleteFunc(p.dialing, func(other *endpoint) bool { return other == ep })
 	if answered {
-		p.slowest = max(now.Sub(ep.backoff.last), p.slowest-p.slowest/8)
+		// The estimate rises at once, and falls by an eighth with each quick answer.
+		took := now.Sub(ep.backoff.last)
+		p.slowest = max(took, p.slowest-p.slowest/8)
 	}
+}
+
+// room returns how many more dials fit in the window. It can be negative.
+func (p *pacer) room(now time.Time) int {
+	room := window
+	if now.Before(p.starvedUntil) {
+		room = narrowWindow
+	}
+	for _, ep := range p.dialing {
+		if now.Sub(ep.backoff.last) < p.answerWait() {
+			room--
+		}
+	}
+	return room
 }
 
 // startDials starts as many of the due dials as the window has room for. Those
 // that have waited longest go first, so dead addresses cannot starve a live one.
 func (m *Machine) startDials() {
 	p := &m.pacer
-	slices.SortStableFunc(p.due, func(a, b addr.Addr) int {
-		return cmp.Or(m.endpoints[a].backoff.last.Compare(m.endpoints[b].backoff.last), cmp.Compare(a.Transport, b.Transport))
+	slices.SortStableFunc(p.queue, func(a, b addr.Addr) int {
+		byLastTry := m.endpoints[a].backoff.last.Compare(m.endpoints[b].backoff.last)
+		return cmp.Or(byLastTry, cmp.Compare(a.Transport, b.Transport))
 	})
-	room := window
-	if m.now.Before(p.starved) {
-		room = narrowWindow
-	}
-	for _, ep := range p.dialing {
-		if m.now.Sub(ep.backoff.last) < p.patience() {
-			room--
-		}
-	}
-	for _, a := range p.due {
+	room := p.room(m.now)
+	for _, a := range p.queue {
 		ep := m.endpoints[a]
-		if ep.dialing || !m.due(m.afterTwin(a)) || len(p.dialing) >= maxDialing {
+		if ep.dialing {
+			// The address was queued twice.
+			continue
+		}
+		// This very loop may have just started QUIC to the same place.
+		if !m.dueOrWake(m.headStartEnd(a)) {
+			continue
+		}
+		if len(p.dialing) >= maxDialing {
 			continue
 		}
 		if room <= 0 {
-			m.due(m.now.Add(p.patience() / 4))
+			// Places in the window also come free with time, which no event tells of.
+			m.dueOrWake(m.now.Add(p.answerWait() / 4))
 			break
 		}
 		room--
 		p.dialing = append(p.dialing, ep)
-		m.start(a, ep)
+		m.startDial(a, ep)
 	}
-	p.due = p.due[:0]
+	p.queue = p.queue[:0]
 }
 
-// afterTwin returns when TCP has given QUIC its head start, or else zero.
-func (m *Machine) afterTwin(a addr.Addr) time.Time {
-	if quic := m.endpoints[a.Twin()]; a.Transport == addr.TCP && quic != nil && quic.dialing && quic.failures == 0 {
-		return quic.backoff.last.Add(m.pacer.headStart())
+// headStartEnd returns until when a TCP dial must wait for the QUIC dial under way
+// to its twin, or zero if it need not. QUIC gets no head start once it has failed.
+func (m *Machine) headStartEnd(a addr.Addr) time.Time {
+	if a.Transport != addr.TCP {
+		return time.Time{}
 	}
-	return time.Time{}
+	quic := m.endpoints[a.Twin()]
+	if quic == nil || !quic.dialing || quic.failures > 0 {
+		return time.Time{}
+	}
+	return quic.backoff.last.Add(m.pacer.headStart())
 }

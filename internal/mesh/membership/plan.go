@@ -6,121 +6,63 @@ import (
 
 	"github.com/muster/muster/internal/mesh/addr"
 	"github.com/muster/muster/internal/mesh/addrbook"
-	"github.com/muster/muster/internal/mesh/link"
 )
 
 const (
-	// How long the likeliest addresses of a peer have before others are tried,
-	// and before a relay is.
+	// The likeliest addresses of a peer are dialled first. Its other addresses
+	// follow after stagger, and relays after relayStagger.
 	stagger      = 100 * time.Millisecond
 	relayStagger = 500 * time.Millisecond
-	// maxRelays is through how many relays one peer is sought.
+	// maxRelays bounds the relays through which one peer is sought.
 	maxRelays = 2
-	// How long a connection that the mesh does not need is left open.
-	spareFor = 10 * time.Second
+	// hangUpAfter is how long a connection that the mesh does not need is left open.
+	hangUpAfter = 10 * time.Second
 )
 
 // plan asks for every dial, look-up and hang-up that is due.
 func (m *Machine) plan() {
 	m.chooseMesh()
-	missing := false
+	peerFailed := false
 	for _, p := range m.mesh.wanted {
-		if p.link == nil {
-			missing = missing || p.state == Failed
-			m.seek(p)
+		if p.link != nil {
+			continue
 		}
+		if p.state == Failed {
+			peerFailed = true
+		}
+		m.seek(p)
 	}
 	for _, n := range m.seeds {
-		m.planSeed(n, missing)
+		m.planSeed(n, peerFailed)
 	}
-	m.leads = slices.DeleteFunc(m.leads, func(l lead) bool { return l.until.Before(m.now) })
-	for _, l := range m.leads {
-		if m.occupant(l.addr) == nil {
-			m.dial(l.addr, time.Time{}, urgentCap)
-		}
-	}
+	m.planDiscovered()
 	for _, p := range m.linked {
-		switch {
-		case p.link.Plain, m.book.Get(p.id) == nil:
-		case !m.mesh.sparse || m.mesh.set[p.id]:
-			m.improve(p)
-		// Only the side that dialled hangs up: the other may want this link.
-		case p.link.Outbound && m.due(latest(p.since, p.hungUp).Add(spareFor)):
-			p.hungUp = m.now
-			m.emit(HangUp{ID: p.id})
-		}
+		m.planLinked(p)
 	}
 	m.startDials()
 }
 
-func (m *Machine) planSeed(n *name, missing bool) {
-	urgent := missing || m.lonely() || n.err != ""
-	var elsewhere map[addr.Addr]bool
-	if m.mesh.sparse {
-		elsewhere = m.liveAddrs(n)
+// planLinked improves a connection that the mesh wants, and ends one that it does not.
+func (m *Machine) planLinked(p *member) {
+	forgotten := m.book.Get(p.id) == nil
+	if p.link.Plain || forgotten {
+		return
 	}
-	// Each node starts at a place of its own in a long answer.
-	first := 0
-	if len(n.targets) > window {
-		first = 2 * int(affinity(m.cfg.Self, "")%uint64(len(n.targets)/2))
+	wanted := !m.mesh.sparse || m.mesh.set[p.id]
+	if wanted {
+		m.improve(p)
+		return
 	}
-	for i := range n.targets {
-		t := n.targets[(first+i)%len(n.targets)]
-		occupant, ep := m.occupant(t.Addr), m.endpoints[t.Addr]
-		switch {
-		case t.ID != "" && (t.ID == m.cfg.Self || m.linkTo(t.ID) != nil):
-		case occupant != nil && t.ID != "":
-			// Another member is here, and the node that the seed names is not.
-			urgent = true
-		case occupant != nil:
-			if ep != nil && m.fronts(t.Addr, ep) {
-				m.dial(t.Addr, m.frontPause(ep), frontCap)
-			}
-		case elsewhere[t.Addr]:
-		case len(n.targets) > 2*FullMesh && len(m.linked)+len(m.pacer.dialing) >= FullMesh && (ep == nil || ep.attempts == 0):
-			// The peers to come will tell of the rest.
-		default:
-			urgent = urgent || !m.isLocal(t.Addr) && (ep == nil || ep.outcome.Cause != link.Self)
-			m.dial(t.Addr, time.Time{}, urgentCap)
-		}
+	// Only the side that dialled hangs up. If the peer dialled, it wants this link.
+	if !p.link.Outbound {
+		return
 	}
-	if urgent {
-		m.lookUp(n, urgentCap)
-	} else {
-		m.lookUp(n, refreshCap)
+	// The network spares a connection that is busy, so the request is repeated.
+	hangUpAt := latest(p.since, p.hungUp).Add(hangUpAfter)
+	if m.dueOrWake(hangUpAt) {
+		p.hungUp = m.now
+		m.emit(HangUp{ID: p.id})
 	}
-}
-
-// frontPause spares a plain port forward the quick probes of a virtual IP.
-func (m *Machine) frontPause(ep *endpoint) time.Time {
-	if ep.shared {
-		return time.Time{}
-	}
-	return ep.backoff.last.Add(time.Second)
-}
-
-// liveAddrs returns the addresses of n at which a live member is said to be.
-// That takes a walk over the whole book, so an answer serves for a second.
-func (m *Machine) liveAddrs(n *name) map[addr.Addr]bool {
-	if n.live != nil && m.now.Sub(n.liveAt) < time.Second {
-		return n.live
-	}
-	live := make(map[addr.Addr]bool, len(n.targets))
-	n.live, n.liveAt = live, m.now
-	for _, t := range n.targets {
-		live[t.Addr] = false
-	}
-	for _, entry := range m.book.Peers() {
-		// Live members drift in and out of view as the mesh settles.
-		if p := m.members[entry.ID]; p.alive() || p.state == Known && !p.seenAt.IsZero() && entry.Idle < patientCap {
-			for _, r := range entry.Records {
-				if _, ok := live[r.Addr]; ok {
-					live[r.Addr] = true
-				}
-			}
-		}
-	}
-	return live
 }
 
 // seek dials a wanted peer at each address that it has, the likeliest first.
@@ -129,13 +71,13 @@ func (m *Machine) seek(p *member) {
 	if p.sought.IsZero() {
 		p.sought = m.now
 	}
-	limit := capAfter(entry.Idle)
+	limit := retryLimit(entry.Idle)
 	if p.alive() {
-		limit = urgentCap
+		limit = urgentLimit
 	}
-	best := addr.Hostname
+	nearest := addr.Hostname
 	for _, r := range entry.Records {
-		best = min(best, r.Addr.Scope())
+		nearest = min(nearest, r.Addr.Scope())
 	}
 	// QUIC goes first, so that TCP finds it under way.
 	for _, transport := range [...]addr.Transport{addr.QUIC, addr.TCP} {
@@ -143,13 +85,7 @@ func (m *Machine) seek(p *member) {
 			if r.Addr.Transport != transport {
 				continue
 			}
-			at := p.sought
-			if likely := i == 0 && r.Worked() || !entry.Records[0].Worked() && r.Addr.Scope() == best; !likely {
-				at = at.Add(stagger)
-			}
-			if transport == addr.TCP && entry.Records[0].Addr != r.Addr && hasRecord(entry, r.Addr.Twin()) {
-				at = at.Add(m.pacer.headStart())
-			}
+			at := p.sought.Add(m.dialDelay(entry, i, nearest))
 			for _, a := range m.expand(r.Addr, at, limit) {
 				if m.occupant(a) == nil {
 					m.dial(a, at, limit)
@@ -157,11 +93,46 @@ func (m *Machine) seek(p *member) {
 			}
 		}
 	}
-	relays := 0
+	m.seekThroughRelays(p, limit)
+}
+
+// dialDelay returns how long a peer's i-th address waits for likelier ones.
+//
+// The book lists first the address that worked last, and that is the likeliest. If
+// none has ever worked, the likeliest are those in the nearest scope: a private
+// address before a public one, for example.
+func (m *Machine) dialDelay(entry *addrbook.Peer, i int, nearest addr.Scope) time.Duration {
+	first := entry.Records[0]
+	a := entry.Records[i].Addr
+	likeliest := a.Scope() == nearest
+	if first.Worked() {
+		likeliest = i == 0
+	}
+	var delay time.Duration
+	if !likeliest {
+		delay += stagger
+	}
+	// TCP waits for QUIC at the same place, unless the book lists TCP first.
+	isFallback := a.Transport == addr.TCP && a != first.Addr && hasRecord(entry, a.Twin())
+	if isFallback {
+		delay += m.pacer.headStart()
+	}
+	return delay
+}
+
+// seekThroughRelays dials a peer through the first relays that are connected to it.
+func (m *Machine) seekThroughRelays(p *member, limit time.Duration) {
+	used := 0
 	for _, relay := range m.linked {
-		if relay.link.Relay && relay.link.Via.Transport != addr.Circuit && relays < maxRelays && relay.linkedTo(p.id) {
-			relays++
-			m.dial(addr.Addr{Transport: addr.Circuit, Via: relay.id, To: p.id}, p.sought.Add(relayStagger), limit)
+		if used == maxRelays {
+			return
+		}
+		// A relay that is itself reached through a relay cannot be used.
+		usable := relay.link.Relay && relay.link.Via.Transport != addr.Circuit
+		if usable && relay.linkedTo(p.id) {
+			used++
+			circuit := addr.Addr{Transport: addr.Circuit, Via: relay.id, To: p.id}
+			m.dial(circuit, p.sought.Add(relayStagger), limit)
 		}
 	}
 }
@@ -176,11 +147,12 @@ func (m *Machine) expand(a addr.Addr, notBefore time.Time, limit time.Duration) 
 		return []addr.Addr{a}
 	}
 	n := m.hostname(a)
-	if m.due(notBefore) {
+	if m.dueOrWake(notBefore) {
 		m.lookUp(n, limit)
 	}
 	var addrs []addr.Addr
-	// A name that fronts a large cluster is no way to find one node.
+	// A name may list a whole large cluster. Dialling all of that to find one node
+	// would cost too much.
 	for _, t := range n.targets[:min(len(n.targets), FullMesh)] {
 		addrs = append(addrs, t.Addr)
 	}

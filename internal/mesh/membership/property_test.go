@@ -25,7 +25,7 @@ func TestADeadSeedIsCheapAndNeverGivenUp(t *testing.T) {
 		}
 		for a, times := range s.dials {
 			for i, at := range append(times[1:], s.at) {
-				if at.Sub(times[i]) > urgentCap {
+				if at.Sub(times[i]) > urgentLimit {
 					t.Fatalf("seed %d: %s went undialled for %s", seed, a, at.Sub(times[i]))
 				}
 			}
@@ -38,7 +38,7 @@ func TestALostPeerIsSoughtEverMoreSlowlyAndThenForgotten(t *testing.T) {
 	s.run("start 10.0.0.1; called by b 10.0.0.2; advance 1m; dead 10.0.0.2; lost b; advance 71h")
 	times := s.dials[parseAddr("10.0.0.2")]
 	pause := times[len(times)-1].Sub(times[len(times)-2])
-	Equal(t, pause > 4*time.Minute && pause <= patientCap, true)
+	Equal(t, pause > 4*time.Minute && pause <= slowLimit, true)
 
 	// A week switched off does not count.
 	s.at = s.at.Add(7 * 24 * time.Hour)
@@ -57,7 +57,7 @@ func TestASplitThatOutlastsTheAddressBookHealsThroughTheSeed(t *testing.T) {
 	Equal(t, known, false)
 	clear(s.dials)
 	clear(s.dead)
-	s.advance(urgentCap)
+	s.advance(urgentLimit)
 	Equal(t, len(s.dials[parseAddr("10.0.0.2")]), 1)
 	s.run("answered 10.0.0.2 as b")
 	Equal(t, s.Summary().Connected, 2)
@@ -170,7 +170,7 @@ func TestDialsGoOutInTurnAndDeadAddressesStarveNone(t *testing.T) {
 	// A late timer means that the CPU is short, and more dials would make it worse.
 	s.dials = map[addr.Addr][]time.Time{}
 	s.run("start 10.0.0.1")
-	s.at = s.Wake().Add(minPatience)
+	s.at = s.Wake().Add(minAnswerWait)
 	s.step()
 	s.advance(time.Second)
 	Equal(t, len(s.dials), window)

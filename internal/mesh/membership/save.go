@@ -6,10 +6,27 @@ import (
 	"github.com/muster/muster/internal/atomicfile"
 )
 
-// The time between two saves of the address book grows with its size, and stays
+// The pause between two saves of the address book grows with its size, and stays
 // under a second.
-const minSavePause, maxSavePause, savePauseForAByte = 250 * time.Millisecond, 800 * time.Millisecond, 10 * time.Microsecond
+const (
+	minSavePause     = 250 * time.Millisecond
+	maxSavePause     = 800 * time.Millisecond
+	savePausePerByte = 10 * time.Microsecond
+)
 
+// requestSave wakes saveLoop if the address book has changed. It never blocks.
+func (a *Actor) requestSave() {
+	if a.machine.book.Revision() == a.saved {
+		return
+	}
+	select {
+	case a.dirty <- struct{}{}:
+	default:
+	}
+}
+
+// saveLoop writes the address book in a goroutine of its own, so that a slow disk
+// does not hold up the machine.
 func (a *Actor) saveLoop() {
 	for {
 		select {
@@ -19,9 +36,10 @@ func (a *Actor) saveLoop() {
 		}
 		var data []byte
 		a.Ask(func(*Machine) { data = a.encode() })
-		pause := min(minSavePause+time.Duration(len(data))*savePauseForAByte, maxSavePause)
+		pause := min(minSavePause+time.Duration(len(data))*savePausePerByte, maxSavePause)
 		if err := a.save(data); err != nil {
-			pause = urgentCap
+			pause = urgentLimit
+			// Mark the book as unsaved, so that the write is tried again after the pause.
 			a.Ask(func(*Machine) { a.saved = 0 })
 		}
 		select {

@@ -57,17 +57,6 @@ type PeerView struct {
 	Failure *AddrView
 }
 
-// Summary is the little that readiness and messaging need to know.
-type Summary struct {
-	Connected int
-	Members   int // those of them that are not plain peers
-	Sparse    bool
-	// Settling is set while a start may be about to bring more peers.
-	Settling bool
-	// Absent is set while a known member or a seed is out of reach.
-	Absent bool
-}
-
 // Seeds describes each seed.
 func (m *Machine) Seeds() []SeedView {
 	views := make([]SeedView, len(m.seeds))
@@ -86,31 +75,47 @@ func (m *Machine) viewTarget(t seed.Target) AddrView {
 		ep = new(endpoint)
 	}
 	v := AddrView{Addr: t.Addr, Attempts: ep.attempts, Outcome: ep.outcome}
-	sought, occupant := !ep.needed.Before(m.now), m.occupant(t.Addr)
-	if sought && !ep.dialing {
+	planned := m.inPlan(ep)
+	if planned && !ep.dialing {
 		v.Next = ep.next
 	}
+	occupant := m.occupant(t.Addr)
+	occupied := occupant != nil
+	answeredBySelf := ep.outcome.Cause == link.Self && !occupied
+	wrongOccupant := occupied && t.ID != "" && t.ID != occupant.id
+	// A peer may claim an address that does not work from here. If dials to it are
+	// still failing since the peer connected, the address is not shown as connected.
+	triedSinceLinked := occupied && (ep.dialing || ep.backoff.last.After(occupant.since))
+	stillFailing := planned && ep.failures > 0 && triedSinceLinked
+
 	switch {
-	case m.isLocal(t.Addr), ep.outcome.Cause == link.Self && occupant == nil:
-		v.State, v.Outcome = AddrSelf, link.Outcome{Peer: m.cfg.Self}
+	case m.isLocal(t.Addr), answeredBySelf:
+		v.State = AddrSelf
+		v.Outcome = link.Outcome{Peer: m.cfg.Self}
 	case t.ID == m.cfg.Self:
-		v.State = AddrIdle // the seed names this node, so there is nobody to look for
-	case occupant != nil && t.ID != "" && t.ID != occupant.id:
+		// The seed names this node, so there is nobody to look for.
+		v.State = AddrIdle
+	case wrongOccupant:
 		reason := fmt.Sprintf("the seed names %s, but %s answered", t.ID, occupant.id)
-		v.State, v.Outcome = AddrRejected, link.Outcome{Peer: occupant.id, Cause: link.UnexpectedID, Reason: reason}
-	case occupant != nil && (ep.failures == 0 || !ep.backoff.last.After(occupant.since) && !ep.dialing || !sought):
-		v.State, v.Outcome = AddrConnected, link.Outcome{Peer: occupant.id}
+		v.State = AddrRejected
+		v.Outcome = link.Outcome{Peer: occupant.id, Cause: link.UnexpectedID, Reason: reason}
+	case occupied && !stillFailing:
+		v.State = AddrConnected
+		v.Outcome = link.Outcome{Peer: occupant.id}
 	case ep.outcome.Cause.Rejected():
 		v.State = AddrRejected
 	case ep.dialing:
 		v.State = AddrDialing
-	case sought && ep.attempts > 0:
+	case planned && ep.attempts > 0:
 		v.State = AddrWaiting
 	default:
 		v.State = AddrIdle
 	}
 	return v
 }
+
+// inPlan reports whether the latest plan asked for a dial to the endpoint.
+func (m *Machine) inPlan(ep *endpoint) bool { return !ep.needed.Before(m.now) }
 
 // Peers describes each peer, by ID.
 func (m *Machine) Peers() []PeerView {
@@ -139,47 +144,40 @@ func (m *Machine) viewPeer(entry *addrbook.Peer) PeerView {
 	if p.link == nil && p.seenBy > 0 && m.mesh.set[p.id] {
 		v.Unreached = m.now.Sub(latest(p.sought, p.seenAt))
 	}
-	failure := func(a addr.Addr) {
-		ep := m.endpoints[a]
-		if v.Failure == nil && ep != nil && ep.failures > 0 && (p.link == nil || ep.ended.After(p.since) && ep.outcome.Cause != link.PortClosed) {
-			v.Failure = &AddrView{Addr: a, Attempts: ep.attempts, Outcome: ep.outcome}
-		}
-	}
 	if p.link == nil {
-		for _, r := range entry.Records {
-			failure(r.Addr)
-		}
+		v.Failure = m.dialFailure(entry)
 	} else if p.link.Via.Transport == addr.TCP {
-		// The port of an inbound connection is not the one it listens on.
-		for _, a := range append(slices.Clip(p.link.Addrs), p.link.Via.Twin()) {
-			if a.Transport == addr.QUIC && a.IP == p.link.Via.IP {
-				failure(a)
-			}
-		}
+		v.Failure = m.quicFailure(p)
 	}
 	return v
 }
 
-// settleFor is the longest that a start waits for peers that may be absent.
-const settleFor = 300 * time.Millisecond
-
-// Summary sums the state up.
-func (m *Machine) Summary() Summary {
-	s := Summary{Connected: len(m.linked), Sparse: m.mesh.sparse}
-	for _, p := range m.linked {
-		if !p.link.Plain {
-			s.Members++
+// dialFailure returns the first of a peer's addresses whose last dial failed, or nil.
+func (m *Machine) dialFailure(entry *addrbook.Peer) *AddrView {
+	for _, r := range entry.Records {
+		if ep := m.endpoints[r.Addr]; ep != nil && ep.failures > 0 {
+			return &AddrView{Addr: r.Addr, Attempts: ep.attempts, Outcome: ep.outcome}
 		}
 	}
-	for _, p := range m.mesh.wanted {
-		s.Absent = s.Absent || p.link == nil
+	return nil
+}
+
+// quicFailure returns the failed QUIC dial that explains why a peer is connected
+// over TCP, or nil.
+func (m *Machine) quicFailure(p *member) *AddrView {
+	// An inbound connection does not come from the port that the peer listens on.
+	// So the peer's own addresses on that host are checked, as well as the twin.
+	candidates := append(slices.Clip(p.link.Addrs), p.link.Via.Twin())
+	for _, a := range candidates {
+		if a.Transport != addr.QUIC || a.IP != p.link.Via.IP {
+			continue
+		}
+		ep := m.endpoints[a]
+		failedSinceLinked := ep != nil && ep.failures > 0 && ep.ended.After(p.since)
+		// A closed port shows that UDP gets through, and that nothing listens there.
+		if failedSinceLinked && ep.outcome.Cause != link.PortClosed {
+			return &AddrView{Addr: a, Attempts: ep.attempts, Outcome: ep.outcome}
+		}
 	}
-	for _, n := range m.seeds {
-		s.Absent = s.Absent || !n.answered || slices.ContainsFunc(n.targets, func(t seed.Target) bool {
-			ep := m.endpoints[t.Addr]
-			return ep != nil && !ep.needed.Before(m.now) && ep.outcome.Peer == "" && m.occupant(t.Addr) == nil
-		})
-	}
-	s.Settling = s.Absent && !m.due(m.started.Add(settleFor))
-	return s
+	return nil
 }
