@@ -25,13 +25,15 @@ const (
 	roleListener = "listener"
 )
 
-// proofs shows that from holds each secret. The transport has already proven
-// both IDs, so a proof is of no use to anyone else, or in the other role.
+// proofs returns, for each secret, a MAC that shows that from holds it. The MAC
+// covers both IDs, which the transport has already proven, and the role. So nobody
+// else can replay a proof, and its receiver cannot send it back.
 func (a Admission) proofs(role string, from, to peer.ID) [][]byte {
 	proofs := make([][]byte, len(a.Secrets))
 	for i, secret := range a.Secrets {
 		mac := hmac.New(sha256.New, secret)
 		for _, part := range []string{wire.LinkProtocol, a.Cluster, role, string(from), string(to)} {
+			// The length keeps the end of one part from passing for the start of the next.
 			mac.Write(binary.BigEndian.AppendUint32(nil, uint32(len(part))))
 			mac.Write([]byte(part))
 		}

@@ -71,10 +71,10 @@ func TestConnectionsThatNeverProveTheSecretAreBoundedAndClosed(t *testing.T) {
 	}
 	// A member gets in even while they hold every place.
 	Equal(t, member.Dial(Context(t), h.Addrs()[0], false, anybody).Cause, link.None)
-	h.lobby.mu.Lock()
-	waiting := len(h.lobby.links) // on a slow machine, the first have timed out by now
-	h.lobby.mu.Unlock()
-	Equal(t, waiting <= maxGreeting, true)
+	h.pending.mu.Lock()
+	waiting := len(h.pending.links) // on a slow machine, the first have timed out by now
+	h.pending.mu.Unlock()
+	Equal(t, waiting <= maxPending, true)
 	for _, conn := range silent {
 		Eventually(t, func() error { return Expect(conn.IsClosed(), "a silent connection is still open") })
 		_ = conn.Close()
@@ -82,16 +82,16 @@ func TestConnectionsThatNeverProveTheSecretAreBoundedAndClosed(t *testing.T) {
 	Equal(t, len(h.libp2p.Network().Peers()), 1)
 }
 
-func TestAFullLobbyTurnsOutItsOldestAndCountsIt(t *testing.T) {
+func TestTheOldestPendingConnectionIsEvictedAndCounted(t *testing.T) {
 	h, member, elsewhere := newHost(t, "host"), newHost(t, "member"), newHost(t, "elsewhere")
 	conn, _, err := h.dialTransport(Context(t), elsewhere.Addrs()[1], false)
 	Check(t, err)
 	defer conn.Close()
 	// Nobody answers these, so they hold their places however slow the machine is.
 	var waiting []*Link
-	for i := range maxGreeting {
+	for i := range maxPending {
 		waiting = append(waiting, h.newLink(conn, conn.RemotePeer(), false))
-		h.lobby.enter(waiting[i])
+		h.pending.add(waiting[i])
 	}
 	Equal(t, member.Dial(Context(t), h.Addrs()[0], false, anybody).Cause, link.None)
 	Equal(t, h.Refused(), 1)

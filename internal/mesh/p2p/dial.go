@@ -42,12 +42,14 @@ func (h *Host) Dial(ctx context.Context, a addr.Addr, newPort bool, vet func(pee
 	conn, release, err := h.dialTransport(ctx, a, newPort)
 	if err != nil {
 		cause, reason := explainDial(err)
-		if a.Transport == addr.QUIC && errors.Is(ctx.Err(), context.DeadlineExceeded) && udpPortClosed(a) {
+		quicTimedOut := a.Transport == addr.QUIC && errors.Is(ctx.Err(), context.DeadlineExceeded)
+		if quicTimedOut && udpPortClosed(a) {
 			cause, reason = explainDial(syscall.ECONNREFUSED)
 		}
 		return link.Outcome{Cause: cause, Reason: reason}
 	}
 	id, err := peer.IDFromPublicKey(conn.RemotePublicKey())
+	// The link is made even after an error, because it is what closes the connection.
 	l := h.newLink(conn, id, true)
 	h.wg.Go(func() {
 		<-l.closed
@@ -61,6 +63,8 @@ func (h *Host) Dial(ctx context.Context, a addr.Addr, newPort bool, vet func(pee
 	if l.accepted {
 		h.handOver(l)
 	}
+	// A success means that the observer has heard of a connection to the peer. That
+	// is another one than l, if l was refused as redundant.
 	if outcome.Cause == link.None && !h.awaitLink(ctx, id, outcome.Nonce) {
 		return l.outcome(link.Unreachable, "the connection closed at once")
 	}
@@ -68,37 +72,49 @@ func (h *Host) Dial(ctx context.Context, a addr.Addr, newPort bool, vet func(pee
 }
 
 // dialTransport returns an encrypted connection, and what to call once it has
-// closed.
+// closed. It goes round the gate, because the caller runs the handshake itself.
 func (h *Host) dialTransport(ctx context.Context, a addr.Addr, newPort bool) (conn transport.CapableConn, release func(), err error) {
-	to, release := a.Multiaddr(), func() {}
+	to := a.Multiaddr()
 	g, ok := h.swarm.TransportForDialing(to).(*gate)
 	if !ok {
 		return nil, nil, errors.New("this node has no " + a.Transport.String() + " transport")
 	}
+	release = func() {}
 	if a.Transport == addr.TCP {
 		conn, err = g.Transport.Dial(ctx, to, anyone)
 		return conn, release, err
 	}
 	dialer := g.Transport
 	if newPort {
-		var resetKey quic.StatelessResetKey
-		rand.Read(resetKey[:])
-		sockets, err := quicreuse.NewConnManager(resetKey, quic.TokenGeneratorKey{}, quicreuse.OverrideListenUDP(gro.Listen))
+		dialer, release, err = h.quicOnNewPort()
 		if err != nil {
-			return nil, nil, err
-		}
-		release = func() { _ = sockets.Close() }
-		dialer, err = libp2pquic.NewTransport(h.cfg.Key, sockets, nil, nil, h.swarm.ResourceManager())
-		if err != nil {
-			release()
 			return nil, nil, err
 		}
 	}
 	// QUIC checks no ID if it is given none, and still proves the remote key.
-	if conn, err = dialer.Dial(ctx, to, ""); err != nil {
+	conn, err = dialer.Dial(ctx, to, "")
+	if err != nil {
 		release()
 	}
 	return conn, release, err
+}
+
+// quicOnNewPort returns a QUIC transport with a socket of its own, and what closes
+// that socket.
+func (h *Host) quicOnNewPort() (dialer transport.Transport, release func(), err error) {
+	var resetKey quic.StatelessResetKey
+	rand.Read(resetKey[:])
+	sockets, err := quicreuse.NewConnManager(resetKey, quic.TokenGeneratorKey{}, quicreuse.OverrideListenUDP(gro.Listen))
+	if err != nil {
+		return nil, nil, err
+	}
+	release = func() { _ = sockets.Close() }
+	dialer, err = libp2pquic.NewTransport(h.cfg.Key, sockets, nil, nil, h.swarm.ResourceManager())
+	if err != nil {
+		release()
+		return nil, nil, err
+	}
+	return dialer, release, nil
 }
 
 // dialCircuit goes through the swarm, because hole punching starts only from a
@@ -116,6 +132,8 @@ func (h *Host) dialCircuit(ctx context.Context, a addr.Addr) link.Outcome {
 // anyone stands for "no ID expected" where libp2p refuses an empty one.
 const anyone peer.ID = "anyone"
 
+// acceptAnyone lets TCP dial an address without knowing who is there. The security
+// handshake still proves the remote key, but compares it with no ID.
 func acceptAnyone(transports []sec.SecureTransport) []sec.SecureTransport {
 	wrapped := make([]sec.SecureTransport, len(transports))
 	for i, t := range transports {
@@ -140,14 +158,18 @@ func (s anyoneSecurity) SecureOutbound(ctx context.Context, conn net.Conn, id pe
 	return s.SecureTransport.SecureOutbound(ctx, conn, "")
 }
 
+// explainDial turns an error into a cause, and a reason that an operator can act on.
+// Some errors have no type to test for, and are known only by their text.
 func explainDial(err error) (link.Cause, string) {
-	timeout, isNet := errors.AsType[net.Error](err)
-	switch message := err.Error(); {
+	netErr, isNet := errors.AsType[net.Error](err)
+	timedOut := isNet && netErr.Timeout()
+	message := err.Error()
+	switch {
 	case errors.Is(err, syscall.ECONNREFUSED), strings.Contains(message, "actively refused"):
 		return link.PortClosed, "connection refused: nothing listens on that port"
 	case errors.Is(err, syscall.ENETUNREACH), errors.Is(err, syscall.EHOSTUNREACH):
 		return link.Unreachable, "no route to the host"
-	case errors.Is(err, context.DeadlineExceeded), isNet && timeout.Timeout():
+	case errors.Is(err, context.DeadlineExceeded), timedOut:
 		return link.Unreachable, "no answer"
 	case errors.Is(err, context.Canceled):
 		return link.Unreachable, "cancelled"
@@ -169,7 +191,8 @@ func udpPortClosed(a addr.Addr) bool {
 	}
 	defer conn.Close()
 	_ = conn.SetDeadline(time.Now().Add(100 * time.Millisecond))
-	if _, err = conn.Write([]byte{0}); err == nil {
+	_, err = conn.Write([]byte{0})
+	if err == nil {
 		_, err = conn.Read(make([]byte, 1))
 	}
 	return errors.Is(err, syscall.ECONNREFUSED)

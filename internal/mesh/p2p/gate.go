@@ -4,23 +4,14 @@ import (
 	"context"
 	"errors"
 	"io"
-	"slices"
-	"sync"
-	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/transport"
 	ma "github.com/multiformats/go-multiaddr"
-	"go.uber.org/fx"
 
 	"github.com/muster/muster/internal/mesh/link"
 )
-
-// decorate replaces a tagged value while libp2p builds its host.
-func decorate[T any](f func(T) T, tag string) fx.Option {
-	return fx.Decorate(fx.Annotate(f, fx.ParamTags(tag), fx.ResultTags(tag)))
-}
 
 // gateAll gates every transport, the application's too.
 func (h *Host) gateAll(transports []transport.Transport) []transport.Transport {
@@ -46,20 +37,22 @@ func (g *gate) Dial(ctx context.Context, to ma.Multiaddr, id peer.ID) (transport
 	l := g.host.newLink(conn, id, true)
 	var outcome link.Outcome
 	// In a hole punch both sides dial, and one plays the listener.
-	if punch, client, _ := network.GetSimultaneousConnect(ctx); punch && !client {
+	holePunch, isClient, _ := network.GetSimultaneousConnect(ctx)
+	if holePunch && !isClient {
 		outcome = l.answer()
 	} else {
 		outcome = l.greet(ctx, func(peer.ID) error { return nil })
 	}
-	if !l.accepted {
-		if outcome.Cause == link.None {
-			// The swarm looks for another connection before it reports a failure.
-			g.host.awaitLink(ctx, id, outcome.Nonce)
-			return nil, errors.New("already connected")
-		}
-		return nil, errors.New(outcome.Reason)
+	if l.accepted {
+		return l, nil
 	}
-	return l, nil
+	if outcome.Cause == link.None {
+		// The link was redundant, so another connection exists or is about to. The
+		// swarm looks for one before it reports a failure. Wait until it can find it.
+		g.host.awaitLink(ctx, id, outcome.Nonce)
+		return nil, errors.New("already connected")
+	}
+	return nil, errors.New(outcome.Reason)
 }
 
 func (g *gate) Listen(at ma.Multiaddr) (transport.Listener, error) {
@@ -86,6 +79,7 @@ func (g *gate) Close() error {
 	return nil
 }
 
+// gateListener runs the handshake on each inbound connection before the swarm sees it.
 type gateListener struct {
 	transport.Listener
 	host   *Host
@@ -101,17 +95,17 @@ func (g *gateListener) run() {
 			return
 		}
 		l := h.newLink(conn, conn.RemotePeer(), false)
-		if oldest := h.lobby.enter(l); oldest != nil {
-			h.refuse(oldest, "too many connections are waiting to be admitted")
+		if oldest := h.pending.add(l); oldest != nil {
+			h.noteRefusal(oldest, "too many connections are waiting to be admitted")
 			oldest.close()
 		}
 		h.wg.Go(func() {
 			outcome := l.answer()
-			h.lobby.leave(l)
+			h.pending.remove(l)
 			if l.accepted {
 				h.handOver(l)
 			} else if outcome.Cause.Rejected() {
-				h.refuse(conn, outcome.Reason)
+				h.noteRefusal(conn, outcome.Reason)
 			}
 		})
 	}
@@ -128,61 +122,10 @@ func (g *gateListener) Accept() (transport.CapableConn, error) {
 	}
 }
 
+// handOver passes an admitted link to the swarm, through gateListener.Accept.
 func (h *Host) handOver(l *Link) {
 	select {
 	case h.admitted <- l:
 	case <-l.ctx.Done():
 	}
-}
-
-// lobby holds the inbound connections whose handshake is under way. When it is
-// full the oldest goes, so strangers who stay silent cannot keep a member out.
-type lobby struct {
-	mu    sync.Mutex
-	links []*Link
-}
-
-func (b *lobby) enter(l *Link) (evicted *Link) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.links = append(b.links, l); len(b.links) > maxGreeting {
-		evicted = b.links[0]
-		b.links = slices.Delete(b.links, 0, 1)
-	}
-	return evicted
-}
-
-func (b *lobby) leave(l *Link) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.links = slices.DeleteFunc(b.links, func(other *Link) bool { return other == l })
-}
-
-// refusalLog keeps strangers, who retry for ever, from filling the log.
-type refusalLog struct {
-	mu     sync.Mutex
-	last   time.Time
-	unsaid int
-	total  uint64
-}
-
-func (h *Host) refuse(conn transport.CapableConn, reason string) {
-	r := &h.refused
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.total++
-	if time.Since(r.last) < time.Minute {
-		r.unsaid++
-		return
-	}
-	h.log.Warn("refused a connection", "peer", conn.RemotePeer().String(), "address", conn.RemoteMultiaddr().String(),
-		"reason", reason, "others_since_last_report", r.unsaid)
-	r.last, r.unsaid = time.Now(), 0
-}
-
-// Refused counts the inbound connections that were not admitted.
-func (h *Host) Refused() uint64 {
-	h.refused.mu.Lock()
-	defer h.refused.mu.Unlock()
-	return h.refused.total
 }

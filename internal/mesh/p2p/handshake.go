@@ -23,17 +23,26 @@ import (
 //	listener: Hello{verdict, cluster, proofs, nonce}, and its profile if it accepts
 //	dialer:   Hello{verdict}, and its profile if it accepts
 //
+// The proofs show that the sender holds a secret. The nonce is a random number that
+// tells one process from another with the same key. The profile gives the sender's
+// name and addresses.
+//
 // greet and answer set l.accepted, or else close the connection.
+
 const handshakeTimeout = 5 * time.Second
 
 const accepted = wire.Verdict_VERDICT_ACCEPTED
 
 // greet is the dialer's side. vet may refuse the node before it is told anything.
 func (l *Link) greet(ctx context.Context, vet func(peer.ID) error) link.Outcome {
-	h, admission := l.host, l.host.cfg.Admission
-	defer l.endHandshake(time.AfterFunc(handshakeTimeout, l.close))
-	defer context.AfterFunc(ctx, l.close)()
+	h := l.host
+	deadline := time.AfterFunc(handshakeTimeout, l.close)
+	defer l.endHandshake(deadline)
+	stopWatching := context.AfterFunc(ctx, l.close)
+	defer stopWatching()
 
+	// A node with our own ID is not refused yet. Its nonce must first tell whether it
+	// is this very process or a clone.
 	if err := vet(l.id); err != nil && l.id != h.id {
 		return l.outcome(link.UnexpectedID, err.Error())
 	}
@@ -45,7 +54,8 @@ func (l *Link) greet(ctx context.Context, vet func(peer.ID) error) link.Outcome 
 	if errors.Is(err, multistream.ErrNotSupported[string]{}) {
 		_ = stream.Reset()
 		return l.admitPlain()
-	} else if err != nil {
+	}
+	if err != nil {
 		return l.broken(err)
 	}
 	l.control = stream
@@ -61,11 +71,12 @@ func (l *Link) greet(ctx context.Context, vet func(peer.ID) error) link.Outcome 
 	if theirs.GetVerdict() != accepted || l.id == h.id {
 		return l.refusedByPeer(theirs.GetVerdict())
 	}
-	verdict := h.reserve(l, admission.judge(&theirs, roleListener, l.id, h.id))
+	verdict := h.cfg.Admission.judge(&theirs, roleListener, l.id, h.id)
+	verdict = h.reserve(l, verdict)
 	if verdict != accepted {
 		return l.refuse(&wire.Hello{Verdict: verdict})
 	}
-	if err := wire.Write(stream, &wire.Hello{}, &wire.Control{Profile: l.ownProfile()}); err != nil {
+	if err := wire.Write(stream, &wire.Hello{Verdict: accepted}, &wire.Control{Profile: l.ownProfile()}); err != nil {
 		return l.broken(err)
 	}
 	return l.readProfile()
@@ -73,19 +84,21 @@ func (l *Link) greet(ctx context.Context, vet func(peer.ID) error) link.Outcome 
 
 // answer is the listener's side.
 func (l *Link) answer() link.Outcome {
-	h, admission := l.host, l.host.cfg.Admission
-	defer l.endHandshake(time.AfterFunc(handshakeTimeout, l.close))
+	h := l.host
+	deadline := time.AfterFunc(handshakeTimeout, l.close)
+	defer l.endHandshake(deadline)
 
 	stream, err := l.CapableConn.AcceptStream()
 	if err != nil {
 		return l.broken(err)
 	}
-	stream, protocol := sniff(stream)
+	stream, protocol := peekProtocol(stream)
 	vetErr := h.observer.Vet(l.id, addr.Addr{})
 	if !strings.HasPrefix(protocol, "/muster/link/") {
 		if vetErr != nil {
 			return l.outcome(link.UnexpectedID, vetErr.Error())
 		}
+		// The stream is for one of libp2p's protocols, so the swarm must get it.
 		l.unread <- stream
 		return l.admitPlain()
 	}
@@ -101,11 +114,14 @@ func (l *Link) answer() link.Outcome {
 		return l.broken(err)
 	}
 	l.nonce = theirs.GetNonce()
-	verdict := admission.judge(&theirs, roleDialer, l.id, h.id)
+	verdict := h.cfg.Admission.judge(&theirs, roleDialer, l.id, h.id)
+	// A node that is leaving may fail to vet for that reason alone. reserve then
+	// gives the true verdict, which is that it is leaving.
 	if verdict == accepted && vetErr != nil && !h.leaving.Load() {
 		verdict = wire.Verdict_VERDICT_UNEXPECTED_ID
 	}
-	if verdict = h.reserve(l, verdict); verdict != accepted {
+	verdict = h.reserve(l, verdict)
+	if verdict != accepted {
 		return l.refuse(&wire.Hello{Verdict: verdict, Nonce: h.nonce})
 	}
 	if err := wire.Write(stream, l.hello(roleListener), &wire.Control{Profile: l.ownProfile()}); err != nil {
@@ -122,11 +138,16 @@ func (l *Link) answer() link.Outcome {
 
 func (l *Link) hello(role string) *wire.Hello {
 	admission := l.host.cfg.Admission
-	return &wire.Hello{Cluster: admission.Cluster, Proofs: admission.proofs(role, l.host.id, l.id), Nonce: l.host.nonce}
+	return &wire.Hello{
+		Cluster: admission.Cluster,
+		Proofs:  admission.proofs(role, l.host.id, l.id),
+		Nonce:   l.host.nonce,
+	}
 }
 
+// readProfile ends a handshake in which both sides have accepted.
 func (l *Link) readProfile() link.Outcome {
-	l.liftRation()
+	l.liftReadLimit()
 	var first wire.Control
 	if err := wire.Read(l.control, &first, maxControl); err != nil {
 		return l.broken(err)
@@ -138,13 +159,16 @@ func (l *Link) readProfile() link.Outcome {
 	return l.outcome(link.None, "")
 }
 
+// admitPlain judges a peer that does not speak Muster's handshake. It cannot prove
+// a secret, so only its ID can admit it.
 func (l *Link) admitPlain() link.Outcome {
 	h := l.host
-	if a := h.cfg.Admission; !a.Plain || !a.allows(l.id) {
+	admission := h.cfg.Admission
+	if !admission.Plain || !admission.allows(l.id) {
 		return l.outcome(link.NotAllowed, "it is a libp2p program but not a Muster node; such a peer needs a plain topic here, and --allow or --open")
 	}
 	l.plain = true
-	l.liftRation()
+	l.liftReadLimit()
 	if verdict := h.reserve(l, accepted); verdict != accepted {
 		return l.verdictOutcome(verdict, true)
 	}
@@ -165,6 +189,8 @@ func (l *Link) refusedByPeer(verdict wire.Verdict) link.Outcome {
 	return l.verdictOutcome(verdict, false)
 }
 
+// verdictOutcome puts a refusal into words. ours says whether this node gave the
+// verdict, or the peer did.
 func (l *Link) verdictOutcome(verdict wire.Verdict, ours bool) link.Outcome {
 	h := l.host
 	pick := func(ifOurs, ifTheirs string) string {
@@ -182,6 +208,7 @@ func (l *Link) verdictOutcome(verdict wire.Verdict, ours bool) link.Outcome {
 	}
 	switch verdict {
 	case wire.Verdict_VERDICT_REDUNDANT:
+		// The two nodes are connected already, so the dial has met its purpose.
 		return l.outcome(link.None, "")
 	case wire.Verdict_VERDICT_WRONG_CLUSTER:
 		return l.outcome(link.WrongCluster, "it belongs to another cluster")
@@ -196,6 +223,8 @@ func (l *Link) verdictOutcome(verdict wire.Verdict, ours bool) link.Outcome {
 		return l.outcome(link.NotAllowed, pick("no trusted seed vouches for it", "it enters only through its trusted seeds"))
 	case wire.Verdict_VERDICT_LEAVING:
 		if ours && !h.leaving.Load() {
+			// reserve gives this verdict also for a link that has closed in the
+			// meantime, as it does when the handshake times out.
 			return l.broken(context.DeadlineExceeded)
 		}
 		return l.outcome(link.Unreachable, pick("this node is stopping", "it is stopping"))
@@ -219,22 +248,23 @@ func (l *Link) endHandshake(deadline *time.Timer) {
 	}
 }
 
-// sniff returns the first protocol that a stream proposes, and the stream as
+// peekProtocol returns the first protocol that a stream proposes, and the stream as
 // if nothing had been read from it.
-func sniff(stream network.MuxedStream) (network.MuxedStream, string) {
+func peekProtocol(stream network.MuxedStream) (network.MuxedStream, string) {
 	var seen bytes.Buffer
 	tee := io.TeeReader(stream, &seen)
+	// The first token is multistream's own header.
 	_, err := multistream.ReadNextToken[string](tee)
 	var protocol string
 	if err == nil {
 		protocol, _ = multistream.ReadNextToken[string](tee)
 	}
-	return rewound{stream, io.MultiReader(&seen, stream)}, protocol
+	return replayedStream{stream, io.MultiReader(&seen, stream)}, protocol
 }
 
-type rewound struct {
+type replayedStream struct {
 	network.MuxedStream
 	r io.Reader
 }
 
-func (s rewound) Read(p []byte) (int, error) { return s.r.Read(p) }
+func (s replayedStream) Read(p []byte) (int, error) { return s.r.Read(p) }

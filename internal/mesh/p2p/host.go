@@ -5,7 +5,11 @@
 // connection. So identify, Kademlia, GossipSub and the application's protocols
 // only ever meet admitted peers, and none of them has to be told.
 //
-// Of Muster's packages it imports addr, link, text and wire.
+// A member is a Muster node that has been admitted. A plain peer is a stock libp2p
+// program, which may be let in but is no member. A link is one connection. There
+// can be several to one peer for a while, and the one in use is the primary.
+//
+// Of Muster's packages it imports addr, gro, link, text and wire.
 package p2p
 
 import (
@@ -21,19 +25,12 @@ import (
 
 	"github.com/libp2p/go-libp2p"
 	dht "github.com/libp2p/go-libp2p-kad-dht"
-	"github.com/libp2p/go-libp2p/core/connmgr"
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/transport"
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
-	"github.com/libp2p/go-libp2p/p2p/security/noise"
-	libp2ptls "github.com/libp2p/go-libp2p/p2p/security/tls"
-	libp2pquic "github.com/libp2p/go-libp2p/p2p/transport/quic"
-	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
-	madns "github.com/multiformats/go-multiaddr-dns"
-	"go.uber.org/fx"
 
 	"github.com/muster/muster/internal/mesh/addr"
 	"github.com/muster/muster/internal/mesh/link"
@@ -75,11 +72,11 @@ type Observer interface {
 
 // Host is a libp2p host whose connections are all admitted.
 type Host struct {
-	cfg   Config
-	id    peer.ID
-	nonce uint64
-	born  time.Time
-	log   *slog.Logger
+	cfg     Config
+	id      peer.ID
+	nonce   uint64 // tells this process from others with the same key; never zero
+	started time.Time
+	log     *slog.Logger
 
 	libp2p   host.Host
 	swarm    *swarm.Swarm
@@ -93,16 +90,16 @@ type Host struct {
 	wg     sync.WaitGroup
 
 	admitted chan *Link // on their way to the swarm
-	lobby    lobby
+	pending  pendingLinks
 	own      atomic.Pointer[ownAddrs]
 	leaving  atomic.Bool
 	refused  refusalLog
 
-	punching sync.Once
+	holePunching sync.Once
 
 	mu      sync.Mutex
 	closers []func() error
-	serial  uint64
+	serial  uint64 // of the newest link
 	peers   map[peer.ID]*remote
 	changed chan struct{} // closed, and replaced, when peers changes
 	clones  map[peer.ID]Clone
@@ -115,7 +112,11 @@ func New(cfg Config) (*Host, error) {
 		return nil, err
 	}
 	h := &Host{
-		cfg: cfg, id: id, nonce: rand.Uint64() | 1, born: time.Now(), log: cfg.Logger,
+		cfg:      cfg,
+		id:       id,
+		nonce:    rand.Uint64() | 1,
+		started:  time.Now(),
+		log:      cfg.Logger,
 		admitted: make(chan *Link),
 		peers:    map[peer.ID]*remote{},
 		changed:  make(chan struct{}),
@@ -123,7 +124,8 @@ func New(cfg Config) (*Host, error) {
 	}
 	h.own.Store(new(ownAddrs))
 	h.ctx, h.cancel = context.WithCancel(context.Background())
-	if h.libp2p, err = libp2p.New(h.options()...); err != nil {
+	h.libp2p, err = libp2p.New(h.options()...)
+	if err != nil {
 		h.cancel()
 		return nil, fmt.Errorf("libp2p: %w", err)
 	}
@@ -134,69 +136,11 @@ func New(cfg Config) (*Host, error) {
 	return h, nil
 }
 
-// options puts the application's options first, and then fills in what they
-// leave open.
-func (h *Host) options() []libp2p.Option {
-	fill := func(c *libp2p.Config) error {
-		if len(c.ListenAddrs) > 0 || c.AddrsFactory != nil || c.PeerKey != nil || c.Insecure || c.EnableAutoRelay {
-			return errors.New("options may not set the identity, the addresses, auto-relay or NoSecurity; use Key, Listen, Advertise and Relay")
-		}
-		if c.ConnectionGater != nil {
-			// It would be asked about a seed before the ID is known, or not at all.
-			return errors.New("options may not set a connection gater; use Secrets and Allow")
-		}
-		var opts []libp2p.Option
-		if c.Transports == nil {
-			// With SO_REUSEPORT, two nodes on one port would share it in silence.
-			opts = append(opts, libp2p.Transport(libp2pquic.NewTransport), libp2p.Transport(tcp.NewTCPTransport, tcp.DisableReuseport()))
-		}
-		if c.QUICReuse == nil {
-			opts = append(opts, libp2p.QUICReuse(quicSockets))
-		}
-		if c.SecurityTransports == nil {
-			// Noise has no certificates, so TCP works whatever the clocks say.
-			opts = append(opts, libp2p.Security(noise.ID, noise.New), libp2p.Security(libp2ptls.ID, libp2ptls.New))
-		}
-		if c.ResourceManager == nil {
-			opts = append(opts, resourceLimits)
-		}
-		if c.ConnManager == nil {
-			opts = append(opts, libp2p.ConnectionManager(connmgr.NullConnMgr{}))
-		}
-		if c.PrometheusRegisterer == nil {
-			opts = append(opts, libp2p.DisableMetrics())
-		}
-		if c.UserAgent == "" {
-			opts = append(opts, libp2p.UserAgent("muster/"+h.cfg.Version))
-		}
-		if c.MultiaddrResolver == nil {
-			dns, err := madns.NewResolver(madns.WithDefaultResolver(h.cfg.DNS))
-			if err != nil {
-				return err
-			}
-			opts = append(opts, libp2p.MultiaddrResolver(swarm.ResolverFromMaDNS{Resolver: dns}))
-		}
-		return c.Apply(opts...)
-	}
-	return []libp2p.Option{
-		libp2p.ChainOptions(h.cfg.Options...),
-		fill,
-		rationMuxers,
-		libp2p.Identity(h.cfg.Key),
-		libp2p.NoListenAddrs, // also turns off the stock circuit transport, which has no gate
-		libp2p.AddrsFactory(h.identifyAddrs),
-		libp2p.WithFxOption(
-			decorate(h.gateAll, `group:"transport"`),
-			decorate(acceptAnyone, `name:"security"`),
-			fx.Populate(&h.swarm, &h.upgrader),
-		),
-	}
-}
-
 // Start listens. It calls serve, in a goroutine of its own, for each admitted
 // connection to a member; the connection closes when serve returns.
 func (h *Host) Start(observer Observer, serve func(*Link)) error {
-	h.observer, h.serve = observer, serve
+	h.observer = observer
+	h.serve = serve
 	if err := h.startCircuits(); err != nil {
 		return err
 	}

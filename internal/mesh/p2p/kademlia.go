@@ -23,17 +23,27 @@ const (
 
 // newKademlia needs no bootstrap list: the table takes in each peer as it
 // connects, and it is membership's job to connect.
-func (h *Host) newKademlia() (err error) {
-	options := []dht.Option{dht.Mode(dht.ModeServer), dht.ProtocolPrefix("/muster"), dht.AddressFilter(h.shareable), dht.Datastore(newRecords(h.log))}
-	// Plain peers tell of no others, so among them only a refresh finds more.
-	ownRefresh := !h.cfg.Admission.Plain
-	if ownRefresh {
+func (h *Host) newKademlia() error {
+	options := []dht.Option{
+		dht.Mode(dht.ModeServer),
+		dht.ProtocolPrefix("/muster"),
+		dht.AddressFilter(h.shareable),
+		dht.Datastore(newRecords(h.log)),
+	}
+	// Plain peers do not tell of their neighbours, so only a refresh finds more of
+	// them. A node that admits them therefore keeps Kademlia's own eager refresh.
+	slowRefresh := !h.cfg.Admission.Plain
+	if slowRefresh {
 		options = append(options, dht.DisableAutoRefresh())
 	}
-	if h.kad, err = dht.New(h.libp2p, append(options, h.cfg.Kademlia...)...); err != nil {
+	options = append(options, h.cfg.Kademlia...)
+	kad, err := dht.New(h.libp2p, options...)
+	if err != nil {
 		return err
 	}
-	if h.onClose(h.kad.Close); ownRefresh {
+	h.kad = kad
+	h.onClose(kad.Close)
+	if slowRefresh {
 		h.wg.Go(h.refreshRoutes)
 	}
 	return nil
@@ -42,13 +52,17 @@ func (h *Host) newKademlia() (err error) {
 // refreshRoutes replaces Kademlia's own refresh, which runs for each of the first
 // ten peers. When a cluster starts, those queries and their dials swamp the joins.
 func (h *Host) refreshRoutes() {
-	for every := time.Minute; ; every = 10 * time.Minute {
+	every := time.Minute
+	for {
+		// The jitter keeps nodes that started together from refreshing together.
+		wait := every/2 + rand.N(every)
 		select {
-		case <-time.After(every/2 + rand.N(every)):
+		case <-time.After(wait):
 			h.kad.RefreshRoutingTable()
 		case <-h.ctx.Done():
 			return
 		}
+		every = 10 * time.Minute
 	}
 }
 
@@ -102,10 +116,13 @@ func (h *Host) Followers(ctx context.Context, topic string) []peer.ID {
 	return ids
 }
 
+// addrsOf returns the first of a peer's addresses that can be dialled without a relay.
 func addrsOf(info peer.AddrInfo) []addr.Addr {
 	var addrs []addr.Addr
 	for _, m := range info.Addrs {
-		if a, err := addr.From(m); err == nil && a.Transport != addr.Circuit && len(addrs) < maxAddrs {
+		a, err := addr.From(m)
+		direct := err == nil && a.Transport != addr.Circuit
+		if direct && len(addrs) < maxAddrs {
 			addrs = append(addrs, a)
 		}
 	}

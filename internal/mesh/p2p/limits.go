@@ -13,7 +13,7 @@ const (
 	maxConnsPerIP   = 512
 	maxConnsPerPeer = 16
 	maxHandshakes   = 2 * maxConnsPerIP // so that no one address can take them all
-	maxGreeting     = 256
+	maxPending      = 256               // connections that are encrypted, and await admission
 	maxPeerStreams  = 512
 	maxHello        = 4 << 10
 	maxControl      = 1 << 20
@@ -34,7 +34,8 @@ func resourceLimits(c *libp2p.Config) error {
 		System:      rcmgr.ResourceLimits{Conns: maxConns, Streams: 8 * maxConns},
 		Transient:   rcmgr.ResourceLimits{ConnsInbound: maxHandshakes},
 		PeerDefault: rcmgr.ResourceLimits{Conns: maxConnsPerPeer, StreamsInbound: maxPeerStreams},
-		// Every connection that Dial makes is booked to one of these.
+		// Dial does not know whom it will reach, so libp2p counts all of its
+		// connections against one of these two IDs.
 		Peer: map[peer.ID]rcmgr.ResourceLimits{
 			"":     {Conns: maxConns, StreamsInbound: maxPeerStreams},
 			anyone: {Conns: maxConns, StreamsInbound: maxPeerStreams},

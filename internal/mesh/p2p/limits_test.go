@@ -88,7 +88,7 @@ func answerTo(t testing.TB, h, stranger *Host, negotiate bool, data []byte) {
 	if Check(t, stream.SetDeadline(time.Now().Add(Patience))); negotiate {
 		Check(t, multistream.SelectProtoOrFail(wire.LinkProtocol, stream))
 	}
-	_, _ = stream.Write(data[:min(len(data), strangerBytes/2)])
+	_, _ = stream.Write(data[:min(len(data), maxBytesBeforeAdmission/2)])
 	_ = stream.CloseWrite()
 	for err == nil {
 		_, err = stream.Read(make([]byte, maxHello))

@@ -3,7 +3,6 @@ package p2p
 import (
 	"context"
 	"net"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -16,7 +15,6 @@ import (
 
 	"github.com/muster/muster/internal/mesh/addr"
 	"github.com/muster/muster/internal/mesh/link"
-	"github.com/muster/muster/internal/text"
 	"github.com/muster/muster/internal/wire"
 )
 
@@ -25,52 +23,59 @@ import (
 type Link struct {
 	transport.CapableConn
 	host     *Host
-	id       peer.ID
-	via      addr.Addr
+	id       peer.ID   // the peer's
+	via      addr.Addr // the peer's address when the connection was made
 	outbound bool
 	mtu      int
 
 	ctx    context.Context
-	close  context.CancelFunc
-	closed chan struct{}
+	close  context.CancelFunc // starts to close the link, and does not wait
+	closed chan struct{}      // closed once that is done
 
-	// Set by the handshake.
-	nonce    uint64
+	// The handshake sets these.
+	nonce    uint64 // the peer's
 	plain    bool
 	accepted bool
 	control  network.MuxedStream
 	unread   chan network.MuxedStream // a plain peer's first stream
 
-	heard    atomic.Int64 // the host's uptime when something last arrived
-	incoming chan network.Stream
-	wake     chan struct{}
+	heard    atomic.Int64        // the host's uptime when something last arrived
+	incoming chan network.Stream // the stream for topics, if the peer opens it
+	wake     chan struct{}       // tells the writer that the outbox has changed
 	outbox   outbox
 
-	// Guarded by host.mu.
-	serial    uint64
-	conn      network.Conn // nil until the swarm has it
-	info      link.Info
-	observed  addr.Addr
-	peerMTU   int
-	sees      map[peer.ID]link.Member
-	reach     map[addr.Addr]string
-	rtt, skew time.Duration
-	end       link.End
-	retired   bool
+	// host.mu guards these.
+	serial   uint64
+	conn     network.Conn // nil until the swarm has it
+	info     link.Info
+	observed addr.Addr // this node's address as the peer sees it
+	peerMTU  int
+	sees     map[peer.ID]link.Member // the peer's neighbours
+	reach    map[addr.Addr]string    // see Health.Reach
+	rtt      time.Duration
+	skew     time.Duration
+	end      link.End
+	retired  bool // a better link is in use, and this one will soon close
 }
 
 func (h *Host) newLink(conn transport.CapableConn, id peer.ID, outbound bool) *Link {
 	l := &Link{
-		CapableConn: conn, host: h, id: id, outbound: outbound,
-		closed:   make(chan struct{}),
-		unread:   make(chan network.MuxedStream, 1),
-		incoming: make(chan network.Stream, 1),
-		wake:     make(chan struct{}, 1),
-		sees:     map[peer.ID]link.Member{},
-		reach:    map[addr.Addr]string{},
+		CapableConn: conn,
+		host:        h,
+		id:          id,
+		outbound:    outbound,
+		closed:      make(chan struct{}),
+		unread:      make(chan network.MuxedStream, 1),
+		incoming:    make(chan network.Stream, 1),
+		wake:        make(chan struct{}, 1),
+		sees:        map[peer.ID]link.Member{},
+		reach:       map[addr.Addr]string{},
 	}
 	remote := conn.RemoteMultiaddr()
-	if l.via, _ = addr.From(remote); l.via.IsZero() {
+	l.via, _ = addr.From(remote)
+	if l.via.IsZero() {
+		// The address of a relayed connection is complete only with the peer's ID.
+		// On a transport of the application's, via stays zero.
 		l.via, _ = addr.Parse(remote.String() + "/p2p/" + id.String())
 	}
 	l.mtu = h.own.Load().mtuTowards(l.via.IP)
@@ -101,7 +106,8 @@ func (l *Link) As(target any) bool {
 	return l.CapableConn.As(target)
 }
 
-// RemotePeer returns the proven ID, which a dial to anyone leaves unset below.
+// RemotePeer returns the ID that the handshake proved. The connection underneath
+// does not have it if it was dialled with no ID expected.
 func (l *Link) RemotePeer() peer.ID { return l.id }
 
 // AcceptStream first gives the swarm the stream that the handshake looked into.
@@ -138,7 +144,7 @@ func (l *Link) Heard() { l.heard.Store(int64(l.host.uptime())) }
 
 func (l *Link) silence() time.Duration { return l.host.uptime() - time.Duration(l.heard.Load()) }
 
-func (h *Host) uptime() time.Duration { return time.Since(h.born) }
+func (h *Host) uptime() time.Duration { return time.Since(h.started) }
 
 // Open opens a stream on this very connection, where the swarm might pick a
 // dead one to the same peer. It costs no round trip.
@@ -168,6 +174,7 @@ func (l *Link) SyncStream() (network.Stream, error) {
 	}
 }
 
+// acceptSync passes the stream for topics to SyncStream, unless one is waiting already.
 func acceptSync(stream network.Stream) {
 	select {
 	case linkOf(stream.Conn()).incoming <- stream:
@@ -176,6 +183,8 @@ func acceptSync(stream network.Stream) {
 	}
 }
 
+// lazyStream names its protocol along with its first bytes, and does not wait for
+// the peer to agree.
 type lazyStream struct {
 	network.Stream
 	lazy multistream.LazyConn
@@ -184,73 +193,35 @@ type lazyStream struct {
 func (s lazyStream) Read(p []byte) (int, error)  { return s.lazy.Read(p) }
 func (s lazyStream) Write(p []byte) (int, error) { return s.lazy.Write(p) }
 
-func (l *Link) ownProfile() *wire.Profile {
-	h, own := l.host, l.host.own.Load()
-	return &wire.Profile{
-		Name: h.cfg.Name, Version: h.cfg.Version, Relay: h.cfg.Relay,
-		Addresses: l.encodeAddrs(own.announced), Advertised: l.encodeAddrs(own.advertised),
-		Observed: l.via.String(), Mtu: uint32(l.mtu),
-	}
-}
-
-// setProfile needs host.mu.
-func (l *Link) setProfile(p *wire.Profile) {
-	l.info.Nonce, l.info.Relay = l.nonce, p.GetRelay()
-	l.info.Name, l.info.Version = text.Clip(p.GetName(), maxLabel), text.Clip(p.GetVersion(), maxLabel)
-	l.info.Addrs, l.info.Advertised = l.decodeAddrs(p.GetAddresses()), l.decodeAddrs(p.GetAdvertised())
-	l.observed, _ = addr.Parse(p.GetObserved())
-	l.peerMTU = int(p.GetMtu())
-}
-
-// followMigration notices that a QUIC connection has outlived its peer's address,
-// which libp2p does not. It needs host.mu.
+// followMigration notices that the peer's end of a QUIC connection has moved to
+// another address, which libp2p does not report. It needs host.mu.
 func (l *Link) followMigration() {
 	var conn *quic.Conn
 	if l.via.Transport != addr.QUIC || !l.CapableConn.As(&conn) {
 		return
 	}
-	if remote, ok := conn.RemoteAddr().(*net.UDPAddr); ok {
-		via := l.via.At(remote.AddrPort().Addr().Unmap())
-		if via.Port = remote.AddrPort().Port(); via != l.info.Via && via.IP.Zone() == "" {
-			l.info.Via = via
-			l.host.elect(l.id, l)
-		}
+	udp, ok := conn.RemoteAddr().(*net.UDPAddr)
+	if !ok {
+		return
+	}
+	remote := udp.AddrPort()
+	via := l.via.At(remote.Addr().Unmap())
+	via.Port = remote.Port()
+	// An address with a zone is link-local, and means nothing to other nodes.
+	if via != l.info.Via && via.IP.Zone() == "" {
+		l.info.Via = via
+		l.host.choosePrimary(l.id, l)
 	}
 }
 
-// member is the peer as others are told of it. It needs host.mu.
-func (l *Link) member() link.Member {
-	m, via := l.info.Member, l.info.Via
-	// A NAT or a port mapping that kept the port may let others in too.
-	samePort := func(a addr.Addr) bool { return a.Port == via.Port && a.Transport == via.Transport }
-	if !slices.Contains(m.Addrs, via) && (l.outbound || slices.ContainsFunc(m.Addrs, samePort)) {
-		m.Addrs = append([]addr.Addr{via}, m.Addrs...)
+// sleep waits, and reports whether the link is still open.
+func (l *Link) sleep(d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return true
+	case <-l.ctx.Done():
+		return false
 	}
-	return m
-}
-
-func (l *Link) encodeAddrs(addrs []addr.Addr) []string {
-	var out []string
-	for _, a := range addrs {
-		if len(out) < maxAddrs && l.carries(a) {
-			out = append(out, a.String())
-		}
-	}
-	return out
-}
-
-func (l *Link) decodeAddrs(texts []string) []addr.Addr {
-	var out []addr.Addr
-	for _, s := range texts[:min(len(texts), maxAddrs)] {
-		if a, err := addr.Parse(s); err == nil && l.carries(a) {
-			out = append(out, a)
-		}
-	}
-	return out
-}
-
-// carries reports whether a means the same at both ends of the link. Only such
-// addresses are sent or believed.
-func (l *Link) carries(a addr.Addr) bool {
-	return a.Portable() || a.Scope() == addr.Loopback && l.via.Scope() == addr.Loopback
 }

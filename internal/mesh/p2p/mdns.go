@@ -15,9 +15,11 @@ import (
 )
 
 func (h *Host) startMDNS() error {
-	// A service name for each cluster, so that neighbours do not dial each other.
+	// Each cluster has its own service name, so that two clusters on one network do
+	// not dial each other.
 	digest := sha256.Sum256([]byte(h.cfg.Admission.Cluster))
-	service := mdns.NewMdnsService(announcing{h.libp2p}, fmt.Sprintf("_muster-%x._udp", digest[:4]), finder{h})
+	name := fmt.Sprintf("_muster-%x._udp", digest[:4])
+	service := mdns.NewMdnsService(mdnsHost{h.libp2p}, name, mdnsNotifee{h})
 	if err := service.Start(); err != nil {
 		return fmt.Errorf("mDNS: %w; it needs an interface with multicast", err)
 	}
@@ -25,23 +27,26 @@ func (h *Host) startMDNS() error {
 	return nil
 }
 
-type finder struct{ host *Host }
+// mdnsNotifee passes what mDNS finds to the observer.
+type mdnsNotifee struct{ host *Host }
 
-func (f finder) HandlePeerFound(info peer.AddrInfo) {
-	f.host.observer.Discovered(slices.DeleteFunc(addrsOf(info), func(a addr.Addr) bool {
+func (n mdnsNotifee) HandlePeerFound(info peer.AddrInfo) {
+	// Anyone on the network can announce, so names and loopback are not believed.
+	addrs := slices.DeleteFunc(addrsOf(info), func(a addr.Addr) bool {
 		return a.Host != "" || !a.Portable()
-	}))
+	})
+	n.host.observer.Discovered(addrs)
 }
 
-// announcing has mDNS publish the addresses that the node announces, in place
-// of all that it listens on.
-type announcing struct{ host.Host }
+// mdnsHost has mDNS publish the addresses that the node announces, in place of all
+// that it listens on.
+type mdnsHost struct{ host.Host }
 
-func (a announcing) Network() network.Network { return announced{a.Host.Network(), a.Host} }
+func (h mdnsHost) Network() network.Network { return mdnsNetwork{h.Host.Network(), h.Host} }
 
-type announced struct {
+type mdnsNetwork struct {
 	network.Network
 	host host.Host
 }
 
-func (a announced) InterfaceListenAddresses() ([]ma.Multiaddr, error) { return a.host.Addrs(), nil }
+func (n mdnsNetwork) InterfaceListenAddresses() ([]ma.Multiaddr, error) { return n.host.Addrs(), nil }

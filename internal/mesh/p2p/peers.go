@@ -16,11 +16,9 @@ import (
 )
 
 const (
-	// How long an older process's connection has to show that it is alive.
-	challengeWait = 500 * time.Millisecond
-	// How long a connection stays open once a better one is in use, and the
-	// most that a request under way can add to that.
-	linger    = 2 * time.Second
+	// linger is how long a connection stays open once a better one is in use.
+	linger = 2 * time.Second
+	// maxLinger is the most that a request under way can add to that.
 	maxLinger = time.Minute
 )
 
@@ -31,14 +29,13 @@ type remote struct {
 	member  *link.Member // what others are told; replaced, never changed
 }
 
-// reserve registers a link that is about to be accepted, unless it turns out to
-// be of no use. Only the side with the lower ID may call a link redundant, so
-// two nodes that dial each other at once always keep the same one.
+// reserve takes admission's verdict on a link, and returns the final one. If that is
+// to accept, it registers the link, so that handshakes that overlap see each other.
 func (h *Host) reserve(l *Link, verdict wire.Verdict) wire.Verdict {
-	switch {
-	case verdict != accepted:
+	if verdict != accepted {
 		return verdict
-	case l.id == h.id:
+	}
+	if l.id == h.id {
 		return wire.Verdict_VERDICT_REDUNDANT
 	}
 	h.mu.Lock()
@@ -51,16 +48,28 @@ func (h *Host) reserve(l *Link, verdict wire.Verdict) wire.Verdict {
 		r = new(remote)
 		h.peers[l.id] = r
 	}
-	for _, other := range r.links {
-		asGood := other.nonce == l.nonce && other.via.Cost() <= l.via.Cost()
-		if asGood && h.id < l.id && !l.plain && !other.retired && other.silence() < deadAfter/2 {
-			return wire.Verdict_VERDICT_REDUNDANT
-		}
+	if h.decidesFor(l.id) && !l.plain && slices.ContainsFunc(r.links, l.redundantWith) {
+		return wire.Verdict_VERDICT_REDUNDANT
 	}
 	h.serial++
-	l.serial, l.info.Plain = h.serial, l.plain
+	l.serial = h.serial
+	l.info.Plain = l.plain
 	r.links = append(r.links, l)
 	return accepted
+}
+
+// decidesFor reports whether it is this node that chooses among several links to a
+// peer. If two nodes dial each other at once and both chose, each might close the
+// link that the other keeps. So only the side with the lower ID does.
+func (h *Host) decidesFor(id peer.ID) bool { return h.id < id }
+
+// redundantWith reports whether other leads to the same process as l, by a path
+// that is no worse. A link that has gone quiet does not count, because the peer may
+// be dialling again for the very reason that it is broken. It needs host.mu.
+func (l *Link) redundantWith(other *Link) bool {
+	asGood := other.nonce == l.nonce && other.via.Cost() <= l.via.Cost()
+	healthy := !other.retired && other.silence() < deadAfter/2
+	return asGood && healthy
 }
 
 // connected starts a link's life once the swarm has it.
@@ -78,7 +87,7 @@ func (h *Host) connected(_ network.Network, conn network.Conn) {
 	}
 	l.conn = conn
 	l.Heard()
-	h.elect(l.id, nil)
+	h.choosePrimary(l.id, nil)
 	h.wg.Go(l.watch)
 	if l.plain {
 		h.wg.Go(l.pingPlain)
@@ -88,19 +97,29 @@ func (h *Host) connected(_ network.Network, conn network.Conn) {
 	h.wg.Go(l.writeControl)
 	h.wg.Go(func() {
 		h.serve(l)
-		// A goodbye may be just behind the end of the stream.
-		l.sleep(beatEvery / 4)
+		// serve returns when its stream ends. If the peer is leaving, its goodbye may
+		// be just behind that, and closing at once would report it as failed.
+		l.sleep(heartbeatEvery / 4)
 		l.close()
 	})
 	if l.info.Relay && l.via.Transport != addr.Circuit {
 		h.wg.Go(l.keepReservation)
 	}
+	h.settleDuplicates(l)
+}
+
+// settleDuplicates deals with the other links to the peer of a new one. One to
+// another process is challenged. Of two to the same process, the worse is retired.
+// It needs h.mu.
+func (h *Host) settleDuplicates(l *Link) {
 	for _, other := range h.peers[l.id].links {
-		switch {
-		case other == l || other.conn == nil || other.retired || other.plain:
-		case other.nonce != l.nonce:
+		active := other.conn != nil && !other.retired
+		if other == l || !active || other.plain {
+			continue
+		}
+		if other.nonce != l.nonce {
 			h.wg.Go(func() { h.challenge(other, l) })
-		case h.id < l.id:
+		} else if h.decidesFor(l.id) {
 			worse := slices.MaxFunc([]*Link{l, other}, preferred)
 			worse.retired = true
 			h.wg.Go(worse.retire)
@@ -116,7 +135,7 @@ func (h *Host) remove(l *Link) {
 		return
 	}
 	r.links = slices.DeleteFunc(r.links, func(other *Link) bool { return other == l })
-	h.elect(l.id, nil)
+	h.choosePrimary(l.id, nil)
 	if len(r.links) == 0 {
 		delete(h.peers, l.id)
 	}
@@ -131,21 +150,34 @@ func preferred(a, b *Link) int {
 	return cmp.Or(cmp.Compare(a.via.Cost(), b.via.Cost()), cmp.Compare(b.serial, a.serial))
 }
 
-// elect picks the link in use to a peer, and tells everyone if that is news.
-// It needs h.mu.
-func (h *Host) elect(id peer.ID, updated *Link) {
-	r := h.peers[id]
-	old := r.primary
-	r.primary = nil
+// best returns the preferred one of the links that the swarm has, or nil.
+func (r *remote) best() *Link {
+	var best *Link
 	for _, l := range r.links {
-		if l.conn != nil && (r.primary == nil || preferred(l, r.primary) < 0) {
-			r.primary = l
+		if l.conn == nil {
+			continue
+		}
+		if best == nil || preferred(l, best) < 0 {
+			best = l
 		}
 	}
-	l := r.primary
-	if l == old && (l == nil || l != updated) {
+	return best
+}
+
+// choosePrimary picks the link in use to a peer. If that is another than before, or
+// is the one whose details were just updated, it tells the observer and every peer.
+// updated may be nil. It needs h.mu.
+func (h *Host) choosePrimary(id peer.ID, updated *Link) {
+	r := h.peers[id]
+	old := r.primary
+	l := r.best()
+	r.primary = l
+	replaced := l != old
+	detailsChanged := l != nil && l == updated
+	if !replaced && !detailsChanged {
 		return
 	}
+
 	r.member = nil
 	switch {
 	case l == nil:
@@ -162,60 +194,30 @@ func (h *Host) elect(id peer.ID, updated *Link) {
 			h.observer.Sees(id, l.neighbours())
 		}
 	}
+	h.notifyChanged()
+}
+
+// notifyChanged wakes awaitLink, and has each link tell its peer of this node's
+// neighbours. It needs h.mu.
+func (h *Host) notifyChanged() {
 	close(h.changed)
 	h.changed = make(chan struct{})
 	for _, r := range h.peers {
-		for _, other := range r.links {
-			other.post(func(o *outbox) { o.roster = true })
+		for _, l := range r.links {
+			l.post(func(o *outbox) { o.neighbours = true })
 		}
 	}
 }
 
-// challenge settles whether a peer's other process is dead or a clone. Closing
-// its link unasked would have two clones evict each other for ever.
-func (h *Host) challenge(old, newer *Link) {
-	// Let what a dying process had already sent arrive first.
-	for range 2 {
-		asked := h.uptime()
-		old.post(func(o *outbox) { o.beat, o.ask = true, true })
-		h.mu.Lock()
-		wait := min(challengeWait+2*old.rtt, deadAfter)
-		h.mu.Unlock()
-		if !old.sleep(wait) || newer.ctx.Err() != nil {
-			return
-		}
-		if time.Duration(old.heard.Load()) < asked {
-			old.close()
-			return
-		}
-	}
-	h.mu.Lock()
-	first, second := old.dialable(), newer.dialable()
-	h.mu.Unlock()
-	for {
-		h.noteClone(old.id, first, second)
-		old.post(func(o *outbox) { o.clone = second })
-		newer.post(func(o *outbox) { o.clone = first })
-		if !old.sleep(cloneMemory/3) || newer.ctx.Err() != nil {
-			return
-		}
-	}
-}
-
-// dialable is the address by which a person would know the peer. It needs host.mu.
-func (l *Link) dialable() string {
-	if !l.info.Proven() && len(l.info.Addrs) > 0 {
-		return l.info.Addrs[0].String()
-	}
-	return l.RemoteMultiaddr().String()
-}
-
+// retire closes a link that a better one has replaced, once it is no longer busy.
 func (l *Link) retire() {
 	defer l.close()
-	for waited := time.Duration(0); l.sleep(linger) && waited < maxLinger; waited += linger {
-		if !l.busy() {
+	var waited time.Duration
+	for l.sleep(linger) {
+		if waited >= maxLinger || !l.busy() {
 			return
 		}
+		waited += linger
 	}
 }
 
@@ -224,8 +226,11 @@ func (l *Link) retire() {
 func (l *Link) busy() bool {
 	return slices.ContainsFunc(l.conn.GetStreams(), func(s network.Stream) bool {
 		p := string(s.Protocol())
-		return p != wire.SyncProtocol && !strings.Contains(p, "/kad/") &&
-			!strings.HasPrefix(p, "/meshsub/") && !strings.HasPrefix(p, "/ipfs/")
+		reopens := p == wire.SyncProtocol ||
+			strings.Contains(p, "/kad/") ||
+			strings.HasPrefix(p, "/meshsub/") ||
+			strings.HasPrefix(p, "/ipfs/")
+		return !reopens
 	})
 }
 
@@ -233,7 +238,10 @@ func (l *Link) busy() bool {
 // it spares one that is busy.
 func (h *Host) HangUp(id peer.ID, force bool) {
 	for _, l := range h.links() {
-		if l.id == id && (force || !l.busy()) {
+		if l.id != id {
+			continue
+		}
+		if force || !l.busy() {
 			l.goodbye(link.Parted)
 		}
 	}
@@ -263,6 +271,7 @@ func (h *Host) Link(id peer.ID) *Link {
 	return nil
 }
 
+// links returns every link that the swarm has, to any peer.
 func (h *Host) links() []*Link {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -284,7 +293,8 @@ func (h *Host) awaitLink(ctx context.Context, id peer.ID, nonce uint64) bool {
 	defer cancel()
 	for {
 		h.mu.Lock()
-		r, changed := h.peers[id], h.changed
+		changed := h.changed
+		r := h.peers[id]
 		up := r != nil && slices.ContainsFunc(r.links, func(l *Link) bool { return l.conn != nil && l.nonce == nonce })
 		h.mu.Unlock()
 		if up {

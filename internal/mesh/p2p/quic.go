@@ -15,7 +15,7 @@ import (
 // libp2p's own constructor, and so must apply the limits as that does: before a
 // handshake has cost anything.
 func quicSockets(reset quic.StatelessResetKey, token quic.TokenGeneratorKey, limits network.ResourceManager, life fx.Lifecycle) (*quicreuse.ConnManager, error) {
-	book := func(ctx context.Context, client *quic.ClientInfo) (context.Context, error) {
+	reserve := func(ctx context.Context, client *quic.ClientInfo) (context.Context, error) {
 		from, _ := quicreuse.ToQuicMultiaddr(client.RemoteAddr, quic.Version1) // a UDP address always converts
 		scope, err := limits.OpenConnection(network.DirInbound, false, from)
 		if err != nil {
@@ -25,9 +25,13 @@ func quicSockets(reset quic.StatelessResetKey, token quic.TokenGeneratorKey, lim
 		return network.WithConnManagementScope(ctx, scope), nil
 	}
 	sockets, err := quicreuse.NewConnManager(reset, token,
-		quicreuse.OverrideListenUDP(gro.Listen), quicreuse.ConnContext(book), quicreuse.VerifySourceAddress(limits.VerifySourceAddress))
-	if err == nil {
-		life.Append(fx.StopHook(sockets.Close))
+		quicreuse.OverrideListenUDP(gro.Listen),
+		quicreuse.ConnContext(reserve),
+		quicreuse.VerifySourceAddress(limits.VerifySourceAddress),
+	)
+	if err != nil {
+		return nil, err
 	}
-	return sockets, err
+	life.Append(fx.StopHook(sockets.Close))
+	return sockets, nil
 }

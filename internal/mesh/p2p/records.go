@@ -15,6 +15,7 @@ const (
 	// maxRecordBytes is room for about 40,000 records. A node keeps some 20 for
 	// each topic of the cluster.
 	maxRecordBytes = 16 << 20
+	// recordOverhead is counted for each record, on top of its key and value.
 	recordOverhead = 256
 )
 
@@ -29,7 +30,9 @@ type records struct {
 
 func newRecords(log *slog.Logger) datastore.Batching {
 	r := &records{MapDatastore: datastore.NewMapDatastore()}
-	r.sizes, _ = simplelru.NewLRU(math.MaxInt, func(_ datastore.Key, size int) { r.bytes -= size }) // fails only for a size of 0
+	// The LRU only keeps the order. Put does the evicting, by bytes and not by count.
+	onRemove := func(_ datastore.Key, size int) { r.bytes -= size }
+	r.sizes, _ = simplelru.NewLRU(math.MaxInt, onRemove) // fails only for a size of 0
 	r.warn = sync.OnceFunc(func() {
 		log.Warn("peers have filled Kademlia's store, so its oldest records are dropped", "bytes", maxRecordBytes)
 	})

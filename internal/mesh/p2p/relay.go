@@ -25,7 +25,9 @@ func (h *Host) startCircuits() error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(h.swarm.AddTransport(&gate{circuits, h}), h.swarm.AddListenAddr(ma.StringCast("/p2p-circuit"))); err != nil {
+	transportErr := h.swarm.AddTransport(&gate{circuits, h})
+	listenErr := h.swarm.AddListenAddr(ma.StringCast("/p2p-circuit"))
+	if err := errors.Join(transportErr, listenErr); err != nil {
 		return err
 	}
 	circuits.Start()
@@ -33,16 +35,23 @@ func (h *Host) startCircuits() error {
 	if !h.cfg.Relay {
 		return nil
 	}
+	return h.startRelay()
+}
+
+func (h *Host) startRelay() error {
 	resources := relay.DefaultResources()
 	resources.Limit = nil // no cut-off by time or size
-	resources.MaxReservations, resources.MaxCircuits = maxConns, maxCircuits
-	resources.MaxReservationsPerIP, resources.MaxReservationsPerASN = maxConnsPerIP, math.MaxInt32
+	resources.MaxReservations = maxConns
+	resources.MaxCircuits = maxCircuits
+	resources.MaxReservationsPerIP = maxConnsPerIP
+	resources.MaxReservationsPerASN = math.MaxInt32
 	resources.BufferSize = 16 << 10
 	service, err := relay.New(h.libp2p, relay.WithResources(resources), relay.WithACL(membersOnly{h}))
-	if err == nil {
-		h.onClose(service.Close)
+	if err != nil {
+		return err
 	}
-	return err
+	h.onClose(service.Close)
+	return nil
 }
 
 // membersOnly keeps plain peers off the relay. Strangers never get this far.
@@ -57,15 +66,21 @@ func (m membersOnly) AllowConnect(from peer.ID, _ ma.Multiaddr, to peer.ID) bool
 // keepReservation makes this node reachable through the peer, for as long as
 // the link lasts. A reservation costs nothing until it is used.
 func (l *Link) keepReservation() {
-	l.host.punching.Do(l.host.startHolePunching)
-	for wait, retry := time.Duration(0), 100*time.Millisecond; l.sleep(wait); {
+	l.host.holePunching.Do(l.host.startHolePunching)
+	var wait time.Duration
+	backoff := 100 * time.Millisecond
+	for l.sleep(wait) {
 		reservation, err := client.Reserve(l.ctx, l.host.libp2p, peer.AddrInfo{ID: l.id})
 		if err != nil {
 			l.host.log.Debug("no reservation at a relay", "peer", l.id.String(), "reason", err)
-			wait, retry = retry, min(2*retry, time.Minute)
+			wait = backoff
+			backoff = min(2*backoff, time.Minute)
 			continue
 		}
-		wait = min(max(time.Until(reservation.Expiration)/2, time.Minute), 20*time.Minute)
+		// Renew it halfway. The expiry is by the relay's clock, which may be wrong, so
+		// the wait is bounded both ways.
+		halfway := time.Until(reservation.Expiration) / 2
+		wait = min(max(halfway, time.Minute), 20*time.Minute)
 	}
 }
 
@@ -82,7 +97,7 @@ func (h *Host) startHolePunching() {
 	h.onClose(service.Close)
 }
 
-// observedAddrs returns where peers see this node's QUIC socket: the outside of
+// observedAddrs returns where relays see this node's QUIC socket: the outside of
 // its NAT, if it has one.
 func (h *Host) observedAddrs() []ma.Multiaddr {
 	links := h.links()
@@ -90,7 +105,9 @@ func (h *Host) observedAddrs() []ma.Multiaddr {
 	defer h.mu.Unlock()
 	var addrs []ma.Multiaddr
 	for _, l := range links {
-		if a := l.observed; a.Transport == addr.QUIC && a.Scope() != addr.Hostname && l.info.Relay && len(addrs) < maxAddrs {
+		a := l.observed
+		usable := a.Transport == addr.QUIC && a.Scope() != addr.Hostname
+		if usable && l.info.Relay && len(addrs) < maxAddrs {
 			addrs = append(addrs, a.Multiaddr())
 		}
 	}
