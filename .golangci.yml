@@ -161,7 +161,7 @@ linters:
             - {pkg: github.com/muster/muster/internal/mesh/p2p, desc: "the host is passed in, so that the simulator can replace it"}
             - {pkg: github.com/muster/muster/internal/mesh/rpc, desc: "package muster wires requests up"}
         topics-values:
-          files: ["**/internal/topics/{batch,stream}/*.go", "!$test"]
+          files: ["**/internal/topics/{batch,sched,stream}/*.go", "!$test"]
           list-mode: lax
           allow:
             - github.com/muster/muster/internal/topics/stream$
@@ -169,10 +169,11 @@ linters:
           deny:
             - {pkg: github.com/muster/muster, desc: "these lie at the bottom of the topics"}
         topics-parts:
-          files: ["**/internal/topics/{catchup,msglog}/*.go", "!$test"]
+          files: ["**/internal/topics/{publisher,replicator,store}/*.go", "!$test"]
           list-mode: lax
           allow:
             - github.com/muster/muster/internal/topics/batch$
+            - github.com/muster/muster/internal/topics/sched$
             - github.com/muster/muster/internal/topics/stream$
             - github.com/muster/muster/internal/atomicfile$
             - github.com/muster/muster/internal/datadir$
@@ -183,6 +184,11 @@ linters:
             - github.com/muster/muster/internal/wire$
           deny:
             - {pkg: github.com/muster/muster, desc: "the parts of a topic do not know each other"}
+        replicator:
+          files: ["**/internal/topics/replicator/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/muster/muster/internal/disk, desc: "the replicator does no I/O"}
+            - {pkg: github.com/muster/muster/internal/topics/sched, desc: "the replicator is given the time"}
         topics-wiring:
           files: ["**/internal/topics/topic/*.go", "!$test"]
           deny:
@@ -193,6 +199,6 @@ linters:
             - {pkg: github.com/muster/muster/internal/daemon/cli, desc: "the commands lie on top"}
             - {pkg: github.com/muster/muster/internal/demo, desc: "only the commands run the demo"}
         product:
-          files: ["!**/test/**", "!$test"]
+          files: ["!**/test/**", "!**/internal/testkit/**", "!$test"]
           deny:
             - {pkg: github.com/muster/muster/internal/testkit, desc: "it is for tests"}

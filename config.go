@@ -66,11 +66,18 @@ type Config struct {
 	// PlainTopics are carried as bare GossipSub, for libp2p programs that Allow
 	// or Open admits. Such a topic can lose messages.
 	PlainTopics []string
+	// PlainMaxMessageBytes bounds what this node publishes to a plain topic. Set it
+	// below the limit of the other programs. It defaults to MaxMessageBytes.
+	PlainMaxMessageBytes int
 	// RetainFor and RetainBytes bound each topic's log, and so how long a node
 	// can be away and miss nothing. More costs disk, not memory. They default to
 	// an hour and 256 MiB.
 	RetainFor   time.Duration
 	RetainBytes int64
+	// GapAfter is how long to wait for an absent member that may hold a missing
+	// message, before the message becomes a gap. Later messages of that publisher
+	// wait as long. It defaults to 15 seconds.
+	GapAfter time.Duration
 	// MaxMessageBytes bounds what this node publishes, and the requests and
 	// replies that it sends or receives. It defaults to 1 MiB, and can be up to 16 MiB.
 	MaxMessageBytes int

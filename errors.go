@@ -27,8 +27,8 @@ var (
 	// ErrStorage means that the log cannot be written, as on a full disk.
 	ErrStorage error = topic.ErrStorage
 	// ErrUnconfirmed means that a message is published, and may still arrive,
-	// but too few nodes confirmed it in time.
-	ErrUnconfirmed error = topic.ErrAcks
+	// but too few nodes confirmed it in time, or it was not flushed in time.
+	ErrUnconfirmed error = topic.ErrUnconfirmed
 	// ErrCursor means that a cursor is not a place in this node's log.
 	ErrCursor error = topic.ErrCursor
 	// ErrUnfollowed ends the readers of a topic after [Node.Unfollow].

@@ -20,6 +20,7 @@ import (
 	"github.com/muster/muster"
 	"github.com/muster/muster/internal/demo/dnsserver"
 	"github.com/muster/muster/internal/demo/nodeproc"
+	"github.com/muster/muster/internal/disk"
 	. "github.com/muster/muster/internal/testkit"
 )
 
@@ -31,15 +32,16 @@ const secret = "the secret of the test cluster"
 // node is a node on loopback that can be restarted.
 type node struct {
 	*muster.Node
-	t   *testing.T
-	cfg muster.Config
-	log *Buffer
-	now func() time.Time
+	t    *testing.T
+	cfg  muster.Config
+	log  *Buffer
+	now  func() time.Time
+	disk disk.FS
 }
 
 // plan returns a node that has a key, a folder and a port, and is not yet started.
 func plan(t *testing.T, name string, seeds ...string) *node {
-	n := &node{t: t, log: new(Buffer), now: time.Now}
+	n := &node{t: t, log: new(Buffer), now: time.Now, disk: disk.OS{}}
 	n.cfg = muster.Config{
 		Name: name, Key: KeyOf(name), DataDir: t.TempDir(), Listen: []string{freeAddress()}, Seeds: seeds,
 		Secrets: [][]byte{[]byte(secret)}, Logger: slog.New(slog.NewTextHandler(n.log, nil)),
@@ -64,7 +66,7 @@ func (n *node) with(change func(*muster.Config)) *node {
 
 func (n *node) start() *node {
 	n.t.Helper()
-	started, err := muster.StartWithClock(Context(n.t), n.cfg, n.now)
+	started, err := muster.StartOn(Context(n.t), n.cfg, n.now, n.disk)
 	Check(n.t, err)
 	n.Node = started
 	return n

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/host"
@@ -20,9 +21,10 @@ import (
 	"github.com/muster/muster/internal/mesh/p2p"
 	"github.com/muster/muster/internal/mesh/rpc"
 	"github.com/muster/muster/internal/mesh/seed"
-	"github.com/muster/muster/internal/topics/catchup"
-	"github.com/muster/muster/internal/topics/msglog"
 	"github.com/muster/muster/internal/topics/plain"
+	"github.com/muster/muster/internal/topics/replicator"
+	"github.com/muster/muster/internal/topics/sched"
+	"github.com/muster/muster/internal/topics/store"
 	"github.com/muster/muster/internal/topics/topic"
 	"github.com/muster/muster/internal/version"
 	"github.com/muster/muster/internal/wire"
@@ -30,7 +32,10 @@ import (
 
 // A drain fits in Docker's 10 s with room to spare, even with the network cut.
 const (
-	handOverFor = 5 * time.Second
+	// drainFor is for the requests under way and then the hand-over of messages. The
+	// hand-over has handOverFor in any case.
+	drainFor    = 5 * time.Second
+	handOverFor = 2 * time.Second
 	goodbyeFor  = time.Second
 )
 
@@ -54,6 +59,7 @@ type Node struct {
 
 	ctx      context.Context // ends when the node begins to drain
 	stop     context.CancelFunc
+	refusing atomic.Bool // the drain has got to where it takes no publish or request
 	wg       sync.WaitGroup
 	closing  sync.Once
 	closeErr error
@@ -73,7 +79,8 @@ func start(ctx context.Context, cfg settings) (*Node, error) {
 	n := &Node{cfg: cfg, log: cfg.Logger, started: time.Now(), services: rpc.NewServer(cfg.MaxMessageBytes)}
 	n.readiness.wake = make(chan struct{}, 1)
 	n.ctx, n.stop = context.WithCancel(context.Background())
-	for _, step := range []func() error{n.openFolder, n.openTopics, n.openNetwork} {
+	openTopics := func() error { return n.openTopics(ctx) }
+	for _, step := range []func() error{n.openFolder, openTopics, n.openNetwork} {
 		err := ctx.Err()
 		if err == nil {
 			err = step()
@@ -111,17 +118,13 @@ func (n *Node) openFolder() (err error) {
 	return err
 }
 
-func (n *Node) openTopics() (err error) {
-	n.topics, err = topic.Open(topic.Config{
-		Dir: n.dir.Path, Key: n.cfg.Key, Self: n.id, Plain: n.cfg.PlainTopics,
-		Retention: msglog.Retention{For: n.cfg.RetainFor, Bytes: n.cfg.RetainBytes},
-		Validate:  n.validator(), OnProgress: n.readiness.progress, OnTrouble: n.incidents.note, Now: n.cfg.now,
+func (n *Node) openTopics(ctx context.Context) (err error) {
+	n.topics, err = topic.Open(ctx, topic.Config{
+		Dir: n.dir.Path, Key: n.cfg.Key, Self: n.id, Topics: n.cfg.Topics, Plain: n.cfg.PlainTopics,
+		Retention: store.Retention{For: n.cfg.RetainFor, Bytes: n.cfg.RetainBytes}, GapAfter: n.cfg.GapAfter,
+		Validate: n.validator(), OnProgress: n.readiness.progress, OnStall: n.readiness.poke, OnTrouble: n.incidents.note,
+		FS: n.cfg.fs, Scheduler: sched.Real{}, Clock: n.cfg.now,
 	})
-	for _, name := range n.cfg.Topics {
-		if err == nil {
-			_, err = n.topics.Follow(name)
-		}
-	}
 	return err
 }
 
@@ -165,7 +168,7 @@ func (n *Node) openNetwork() error {
 func (n *Node) serveTopics(l *p2p.Link) {
 	stream, err := l.SyncStream()
 	if err == nil {
-		err = n.topics.Serve(l.Context(), catchup.Source{Peer: l.RemotePeer(), Link: l.Serial()}, stream, l.Heard)
+		err = n.topics.Serve(l.Context(), replicator.Source{Peer: l.RemotePeer(), Link: l.Serial()}, stream, l.Heard)
 	}
 	if errors.Is(err, topic.ErrProtocol) {
 		n.incidents.note(diagnose.BadPeer, l.RemotePeer().String()+" was disconnected: "+err.Error())
@@ -186,28 +189,39 @@ func (n *Node) Host() host.Host { return n.net.Members() }
 // Routing returns the cluster's Kademlia, for records, providers and peers.
 func (n *Node) Routing() routing.Routing { return n.net.Routing() }
 
-// Close drains the node and stops it. It refuses new publishes, hands over the
-// messages that only this node holds, and says goodbye to its peers. That
-// usually takes milliseconds, and waits on the network for 6 seconds at most.
+// Close drains the node and stops it. It lets the requests under way finish, then
+// refuses new publishes, hands over the messages that only this node holds, and says
+// goodbye to its peers. That usually takes milliseconds. It waits on handlers and on
+// the network for 8 seconds at most.
 func (n *Node) Close() error {
 	n.closing.Do(func() {
 		n.stop()
 		n.updateReadiness()
 		n.log.Info("draining")
-		ctx, cancel := context.WithTimeout(context.Background(), handOverFor)
-		defer cancel()
-		if unsafe := n.topics.Drain(ctx); len(unsafe) > 0 {
-			n.log.Warn("no peer confirmed the last messages; they stay in the log until this node returns", "topics", unsafe)
-		}
-		n.services.Drain(ctx)
+		n.drain()
 		n.members.Retire()
-		ctx, cancel = context.WithTimeout(context.Background(), goodbyeFor)
+		ctx, cancel := context.WithTimeout(context.Background(), goodbyeFor)
 		defer cancel()
 		n.net.Leave(ctx)
 		n.closeErr = n.release()
 		n.log.Info("node stopped")
 	})
 	return n.closeErr
+}
+
+// drain waits for the handlers first, since they may still publish.
+func (n *Node) drain() {
+	deadline := time.Now().Add(drainFor)
+	ctx, cancel := context.WithDeadline(context.Background(), deadline)
+	defer cancel()
+	n.services.Drain(ctx)
+	n.refusing.Store(true)
+
+	ctx, cancel = context.WithTimeout(context.Background(), max(time.Until(deadline), handOverFor))
+	defer cancel()
+	if unsafe := n.topics.Drain(ctx); len(unsafe) > 0 {
+		n.log.Warn("no peer confirmed the last messages; they stay in the log until this node returns", "topics", unsafe)
+	}
 }
 
 // release closes whatever has been opened.

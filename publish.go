@@ -9,7 +9,8 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/muster/muster/internal/topics/msglog"
+	"github.com/muster/muster/internal/topics/publisher"
+	"github.com/muster/muster/internal/topics/stream"
 	"github.com/muster/muster/internal/topics/topic"
 )
 
@@ -42,13 +43,22 @@ type Receipt struct {
 
 // PublishOption changes how a publish is done.
 type PublishOption struct {
-	acks int
-	key  string
+	acks   int
+	key    string
+	synced bool
 }
 
 // Acks makes a publish wait until n other nodes hold the message in their logs.
 // If the context ends first, it returns the receipt and [ErrUnconfirmed].
 func Acks(n int) PublishOption { return PublishOption{acks: n} }
+
+// Synced makes a publish wait until the message is flushed to this node's disk, so
+// that it survives a power cut. With [Acks], it must be flushed to the disks of
+// those nodes too. Calls at the same time share their flushes.
+//
+// If the flush fails, it returns the receipt and [ErrStorage]. If the context ends
+// first, it returns the receipt and [ErrUnconfirmed].
+func Synced() PublishOption { return PublishOption{synced: true} }
 
 // IdempotencyKey makes a publish safe to retry: a second one to this node and
 // topic with the same key adds nothing, and returns the first one's receipt.
@@ -59,7 +69,9 @@ func IdempotencyKey(key string) PublishOption { return PublishOption{key: key} }
 // returns once the message is in this node's log, where it survives a crash and
 // from where peers get it, now or when they return. It does not keep data.
 //
-// Calls from one goroutine arrive in order. Calls from many share batches.
+// Calls from one goroutine arrive in order. Calls from many share batches. If ctx
+// ends while the disk stalls, the error says whether the message may yet be
+// published; an [IdempotencyKey] makes the retry safe.
 func (n *Node) Publish(ctx context.Context, topic string, data []byte, options ...PublishOption) (Receipt, error) {
 	return n.PublishBatch(ctx, topic, [][]byte{data}, options...)
 }
@@ -69,7 +81,7 @@ func (n *Node) Publish(ctx context.Context, topic string, data []byte, options .
 func (n *Node) PublishBatch(ctx context.Context, topic string, messages [][]byte, options ...PublishOption) (Receipt, error) {
 	var o PublishOption
 	for _, option := range options {
-		o = PublishOption{cmp.Or(option.acks, o.acks), cmp.Or(option.key, o.key)}
+		o = PublishOption{cmp.Or(option.acks, o.acks), cmp.Or(option.key, o.key), option.synced || o.synced}
 	}
 	if err := cmp.Or(ctx.Err(), n.checkPublish(topic, messages, o)); err != nil {
 		return Receipt{}, err
@@ -78,31 +90,33 @@ func (n *Node) PublishBatch(ctx context.Context, topic string, messages [][]byte
 	if err != nil {
 		return Receipt{}, err
 	}
-	var place msglog.Place
+	var place stream.Position
 	var count int
 	if n.gossip.Carries(topic) {
 		place, count, err = n.gossip.Publish(ctx, topic, messages)
 	} else {
-		place, count, err = t.Publish(ctx, messages, o.key)
-	}
-	if err == nil && o.acks > 0 && count > 0 {
-		err = t.AwaitAcks(ctx, place, o.acks)
+		place, count, err = t.Publish(ctx, messages, publisher.Options{Key: o.key, Acks: o.acks, Synced: o.synced})
 	}
 	return Receipt{From: n.id, Epoch: Epoch(place.Epoch), Seq: place.Seq, Count: count}, err
 }
 
 func (n *Node) checkPublish(topic string, messages [][]byte, o PublishOption) error {
+	isPlain := n.gossip.Carries(topic)
 	switch {
-	case n.ctx.Err() != nil:
+	case n.refusing.Load():
 		return ErrClosed
 	case o.acks < 0:
 		return fmt.Errorf("%w number of acks %d; give 0 or more", ErrInvalid, o.acks)
-	case (o.acks > 0 || o.key != "") && n.gossip.Carries(topic):
-		return fmt.Errorf("%w options: %q is a plain topic, which has neither acks nor idempotency keys", ErrInvalid, topic)
+	case isPlain && (o.acks > 0 || o.key != "" || o.synced):
+		return fmt.Errorf("%w options: %q is a plain topic, which has no acks, sync or idempotency keys", ErrInvalid, topic)
 	}
 	for _, data := range messages {
 		if err := n.checkSize(data); err != nil {
 			return err
+		}
+		if isPlain && len(data) > n.cfg.PlainMaxMessageBytes {
+			return fmt.Errorf("%w: it has %d bytes, and this node's limit on a plain topic is %d; split it, or raise the limit here and in the other programs",
+				ErrTooLarge, len(data), n.cfg.PlainMaxMessageBytes)
 		}
 		if n.cfg.Validator == nil {
 			continue

@@ -13,7 +13,8 @@ import (
 )
 
 // readiness follows the peers and the catch-up. Once caught up, a node stays so
-// for as long as it has enough peers: later lag is ordinary traffic.
+// for as long as it has enough peers and no topic stalls: lag that is being worked
+// off is ordinary traffic.
 type readiness struct {
 	wake     chan struct{}
 	caughtUp atomic.Bool
@@ -49,7 +50,7 @@ func (r *readiness) get() (ready bool, reason string, changed <-chan struct{}) {
 }
 
 func (n *Node) summaryChanged(s membership.Summary) {
-	n.topics.SetAbsent(s.Absent)
+	n.topics.SetMembers(s.Members, s.Absent)
 	n.readiness.summary.Store(&s)
 	n.readiness.poke()
 }
@@ -76,23 +77,28 @@ func (n *Node) updateReadiness() {
 	r := &n.readiness
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	switch s := n.summary(); {
+	s, stall := n.summary(), n.topics.Stalled()
+	switch {
 	case n.ctx.Err() != nil:
 		r.reason = "it is draining"
 	case s.Connected < n.cfg.MinPeers:
 		r.caughtUp.Store(false)
 		r.reason = fmt.Sprintf("it has %d of the %d peers that it needs", s.Connected, n.cfg.MinPeers)
+	case stall != "":
+		r.caughtUp.Store(false)
+		r.reason = stall
 	case r.caughtUp.Load():
 	case s.Settling:
 		r.reason = "it is still meeting its peers"
-	case !n.topics.CaughtUp(s.Members):
+	case !n.topics.CaughtUp():
 		r.reason = "it is catching up on messages"
 	default:
 		r.caughtUp.Store(true)
 		r.reason = ""
 	}
 	if ready := r.reason == ""; ready != r.ready {
-		if r.ready = ready; ready {
+		r.ready = ready
+		if ready {
 			n.log.Info("ready")
 			n.events.add(Event{Type: EventReady})
 		} else {
@@ -106,7 +112,8 @@ func (n *Node) updateReadiness() {
 }
 
 // Ready reports whether the node has [Config.MinPeers] peers, has caught up with
-// what they had when they connected, and is not draining.
+// what they had when they connected, and is not draining. It is false, too, while
+// messages are known to be missing and none of them has come for 5 seconds.
 func (n *Node) Ready() bool {
 	ready, _, _ := n.readiness.get()
 	return ready
@@ -146,7 +153,8 @@ func (n *Node) reportState() {
 				state.Peers = append(state.Peers, statelog.Short(p.ID.String()))
 			}
 		}
-		if state.Connected = len(state.Peers); !state.Same(last) || state.Time.Sub(last.Time) >= statelog.Repeat {
+		state.Connected = len(state.Peers)
+		if !state.Same(last) || state.Time.Sub(last.Time) >= statelog.Repeat {
 			_, _ = n.cfg.StateLog.Write(state.Line()) // there is nowhere to report that it failed
 			last = state
 		}

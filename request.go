@@ -31,7 +31,7 @@ func (n *Node) Request(ctx context.Context, to peer.ID, service string, request 
 		return nil, err
 	}
 	switch {
-	case n.ctx.Err() != nil:
+	case n.refusing.Load():
 		return nil, ErrClosed
 	case len(service) > maxLabel || !utf8.ValidString(service):
 		return nil, fmt.Errorf("%w service name; use at most %d bytes of UTF-8", ErrInvalid, maxLabel)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/muster/muster/internal/disk"
 	"github.com/muster/muster/internal/mesh/addr"
 	"github.com/muster/muster/internal/mesh/p2p"
 	"github.com/muster/muster/internal/mesh/seed"
@@ -36,10 +37,11 @@ type settings struct {
 	advertise p2p.Advertise
 	seeds     []seed.Seed
 	now       func() time.Time
+	fs        disk.FS
 }
 
 func (c Config) settle() (s settings, err error) {
-	s = settings{Config: c.withDefaults(), now: time.Now}
+	s = settings{Config: c.withDefaults(), now: time.Now, fs: disk.OS{}}
 	for _, step := range []func() error{s.checkLabels, s.parseListen, s.parseAdvertise, s.parseSeeds, s.parseDNSServer, s.checkLimits, s.checkTopics, s.checkAdmission} {
 		if err := step(); err != nil {
 			return s, err
@@ -64,7 +66,9 @@ func (c Config) withDefaults() Config {
 	c.ForgetAfter = cmp.Or(c.ForgetAfter, 72*time.Hour)
 	c.RetainFor = cmp.Or(c.RetainFor, time.Hour)
 	c.RetainBytes = cmp.Or(c.RetainBytes, 256<<20)
+	c.GapAfter = cmp.Or(c.GapAfter, 15*time.Second)
 	c.MaxMessageBytes = cmp.Or(c.MaxMessageBytes, 1<<20)
+	c.PlainMaxMessageBytes = cmp.Or(c.PlainMaxMessageBytes, c.MaxMessageBytes)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	// The caller may wipe or reuse its own copies.
 	c.Secrets, c.Allow, c.Trust = slices.Clone(c.Secrets), slices.Clone(c.Allow), slices.Clone(c.Trust)
@@ -172,8 +176,12 @@ func (s *settings) checkLimits() error {
 		return bad("RetainFor", s.RetainFor.String(), "give a time above zero, such as 1h")
 	case s.RetainBytes < minRetainBytes:
 		return bad("RetainBytes", fmt.Sprint(s.RetainBytes), "give at least 4KiB")
+	case s.GapAfter < 0:
+		return bad("GapAfter", s.GapAfter.String(), "give a time above zero, such as 15s")
 	case s.MaxMessageBytes < 0 || s.MaxMessageBytes > wire.MaxMessage:
 		return bad("MaxMessageBytes", fmt.Sprint(s.MaxMessageBytes), "give a size up to 16MiB")
+	case s.PlainMaxMessageBytes < 0 || s.PlainMaxMessageBytes > s.MaxMessageBytes:
+		return bad("PlainMaxMessageBytes", fmt.Sprint(s.PlainMaxMessageBytes), "give a size up to the limit on all messages, which is %d bytes", s.MaxMessageBytes)
 	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"encoding/binary"
 	"fmt"
+	"io"
 	"iter"
 	"time"
 
@@ -23,6 +24,9 @@ type Message struct {
 	Time  time.Time // by the publisher's clock
 	Data  []byte
 	Gap   *Gap
+	// Late is set if the message comes after a later one of its publisher's, because
+	// that publisher lost part of its log.
+	Late bool
 	// Cursor resumes after this message, with [After].
 	Cursor Cursor
 }
@@ -35,7 +39,7 @@ type Gap struct{ First, Last uint64 }
 func publicMessage(m topic.Message) Message {
 	return Message{
 		Topic: m.Topic, From: m.Stream.Publisher, Epoch: Epoch(m.Stream.Epoch), Seq: m.Seq, Time: m.Time,
-		Data: m.Data, Gap: (*Gap)(m.Gap), Cursor: Cursor{m.Cursor},
+		Data: m.Data, Gap: (*Gap)(m.Gap), Late: m.Late, Cursor: Cursor{m.Cursor},
 	}
 }
 
@@ -56,7 +60,7 @@ func (c Cursor) AppendText(text []byte) ([]byte, error) {
 	}
 	raw := [cursorBytes]byte{cursorVersion}
 	binary.BigEndian.PutUint64(raw[1:], c.place.Log)
-	binary.BigEndian.PutUint64(raw[9:], c.place.Run)
+	binary.BigEndian.PutUint64(raw[9:], c.place.Tag)
 	binary.BigEndian.PutUint64(raw[17:], c.place.Offset)
 	return base64.RawURLEncoding.AppendEncode(text, raw[:]), nil
 }
@@ -80,7 +84,7 @@ func (c *Cursor) UnmarshalText(text []byte) error {
 	if err != nil || len(raw) != cursorBytes || raw[0] != cursorVersion {
 		return fmt.Errorf("%w cursor %.64q; pass on the cursor of a message, unchanged (%w)", ErrInvalid, text, ErrCursor)
 	}
-	c.place = topic.Cursor{Log: binary.BigEndian.Uint64(raw[1:]), Run: binary.BigEndian.Uint64(raw[9:]), Offset: binary.BigEndian.Uint64(raw[17:])}
+	c.place = topic.Cursor{Log: binary.BigEndian.Uint64(raw[1:]), Tag: binary.BigEndian.Uint64(raw[9:]), Offset: binary.BigEndian.Uint64(raw[17:])}
 	return nil
 }
 
@@ -94,8 +98,9 @@ type ReadOption struct {
 // After resumes after a cursor, with no repeat and no hole.
 func After(cursor Cursor) ReadOption { return ReadOption{after: cursor} }
 
-// FromNow skips the messages that the cluster already has. A reader that resumes
-// by cursor skips nothing, so it gets those of them that this node fetched later.
+// FromNow skips the messages that this node and its connected peers already have,
+// and so does a reader that resumes by one of its cursors. In the first 3 seconds
+// after [Start], it waits for the node to meet its peers.
 func FromNow() ReadOption { return ReadOption{now: true} }
 
 // Subscribe follows a topic, and yields its messages: each once, and in its
@@ -129,25 +134,36 @@ func (n *Node) NewReader(ctx context.Context, topic string, options ...ReadOptio
 		o = options[len(options)-1]
 	}
 	t, err := n.topics.Follow(topic)
-	switch {
-	case err != nil:
-		return nil, err
-	case o.now:
-		return &Reader{t.ReadNow(ctx)}, nil
-	case o.after == Cursor{}:
-		return &Reader{t.ReadOldest()}, nil
-	}
-	r, err := t.ReadAfter(o.after.place)
 	if err != nil {
 		return nil, err
 	}
-	return &Reader{r}, nil
+	r := new(Reader)
+	switch {
+	case o.now:
+		r.log, err = t.ReadNow(ctx)
+	case o.after == Cursor{}:
+		r.log, err = t.ReadOldest(ctx)
+	default:
+		r.log, err = t.ReadAfter(ctx, o.after.place)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return r, nil
 }
 
 // Next waits for the next message. After an error of ctx, it can be called again.
 func (r *Reader) Next(ctx context.Context) (Message, error) {
 	m, err := r.log.Next(ctx)
 	return publicMessage(m), err
+}
+
+// NextStream is [Reader.Next] for a caller that passes messages on to something
+// slow. A large message stays on disk: its Data is nil, and body reads it. For any
+// other, body is nil. Reading body fails if retention drops the message meanwhile.
+func (r *Reader) NextStream(ctx context.Context) (m Message, body *io.SectionReader, err error) {
+	next, body, err := r.log.NextStream(ctx)
+	return publicMessage(next), body, err
 }
 
 // Buffered reports whether the next message is already in memory. When it is

@@ -33,7 +33,7 @@ func (n *Node) findings(v view) []diagnose.Finding {
 	facts := diagnose.Facts{
 		Self: n.id, MinPeers: n.cfg.MinPeers, Connected: v.summary.Connected, DataDir: n.dir.Path,
 		Seeds: v.seeds, Peers: v.peers, Topics: v.topics, BookErr: v.counts.SaveErr,
-		Health: n.net.Health(), Clones: n.net.Clones(), Incidents: n.incidents.recent(),
+		Health: n.net.Health(), Clones: n.net.Clones(), Incidents: n.incidents.recent(), UnknownFolders: n.topics.UnknownFolders(),
 	}
 	facts.FreeBytes, facts.TotalBytes, _ = n.dir.Space() // a total of 0 is "unknown"
 	return diagnose.Findings(facts)
@@ -47,7 +47,8 @@ func (n *Node) watchWarnings() {
 		current := map[subject]int{}
 		for _, f := range n.findings(n.look()) {
 			s := subject{f.Code, f.About}
-			if current[s] = rounds[s] + 1; f.Passing && current[s] == 2 || !f.Passing && current[s] == 1 {
+			current[s] = rounds[s] + 1
+			if f.Passing && current[s] == 2 || !f.Passing && current[s] == 1 {
 				n.events.add(Event{Type: EventWarning, Code: f.Code, Message: f.Message})
 				if !f.Logged {
 					n.log.Warn(text.Printable(f.Message), "code", f.Code, "fix", f.Fix)

@@ -13,8 +13,10 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"go.etcd.io/bbolt"
 
+	"github.com/muster/muster/internal/disk"
 	. "github.com/muster/muster/internal/testkit"
-	"github.com/muster/muster/internal/topics/msglog"
+	"github.com/muster/muster/internal/topics/sched"
+	topiclog "github.com/muster/muster/internal/topics/store"
 	"github.com/muster/muster/internal/topics/stream"
 )
 
@@ -22,13 +24,26 @@ import (
 type store func(n uint64, body []byte) error
 
 func segments(b *testing.B) store {
-	log, _, err := msglog.Open(b.TempDir(), "t", msglog.Retention{For: time.Hour, Bytes: 256 << 20}, time.Now())
-	Check(b, err)
-	b.Cleanup(func() { _ = log.Close() })
-	id, buf := stream.ID{Publisher: ID("a"), Epoch: 1}, []byte(nil)
+	monitor := &sched.Monitor{Scheduler: sched.Real{}}
+	monitor.Lock()
+	defer monitor.Unlock()
+	log := Must(topiclog.Open(topiclog.Config{
+		FS: disk.OS{}, Monitor: monitor, Root: b.TempDir(), Topic: "t", Retention: topiclog.Retention{For: time.Hour, Bytes: 1 << 30},
+		OnChange: func() {}, OnDamage: func(message string) { b.Error(message) }, OnError: func(err error) { b.Error(err) },
+	}))
+	b.Cleanup(func() {
+		monitor.Lock()
+		defer monitor.Unlock()
+		log.Stop()
+		monitor.Join()
+		Check(b, log.Close())
+	})
+	id, buf := stream.ID{Publisher: ID("a"), Epoch: 1}, make([]byte, 512<<10)
 	return func(n uint64, body []byte) error {
-		Check(b, log.Append(time.Now(), msglog.Batch, id, stream.Range{First: n, Last: n}, body, nil, msglog.Notes{}))
-		buf, err = Must(log.At(n - 1)).Read(buf[:0])
+		monitor.Lock()
+		defer monitor.Unlock()
+		Must(log.Append(topiclog.Item{Kind: topiclog.Batch, Stream: id, Range: stream.Range{First: n, Last: n}, Body: body}))
+		_, err := log.Read(topiclog.Query{Offset: n - 1}, buf)
 		return err
 	}
 }

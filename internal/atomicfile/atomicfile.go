@@ -1,23 +1,35 @@
 // Package atomicfile writes a file so that a crash leaves the old content or
-// the new, and never a mixture. It imports nothing else of Muster's.
+// the new, and never a mixture. Of Muster's packages it imports only disk.
 package atomicfile
 
 import (
 	"errors"
 	"os"
 	"path/filepath"
+
+	"github.com/muster/muster/internal/disk"
 )
 
 // Write replaces the file at path, which only its owner may then read. Only
 // one caller at a time may write a given path.
-func Write(path string, data []byte) error {
+func Write(path string, data []byte) error { return WriteOn(disk.OS{}, path, data) }
+
+// WriteOn is Write on a given file system.
+func WriteOn(fsys disk.FS, path string, data []byte) error {
 	// A fixed name, so that crashes leave one stray file and not one each.
 	temp := path + ".new"
-	f, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	f, err := fsys.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
 	if err != nil {
 		return err
 	}
-	return finish(f, data, func() error { return os.Rename(temp, path) })
+	err = fill(f, data)
+	if err == nil {
+		err = fsys.Rename(temp, path)
+	}
+	if err != nil {
+		return errors.Join(err, fsys.Remove(temp))
+	}
+	return fsys.SyncDir(filepath.Dir(path))
 }
 
 // Create is Write for a file that must not exist. If it does, the error
@@ -27,32 +39,28 @@ func Create(path string, data []byte) error {
 	if err != nil {
 		return err
 	}
-	return finish(f, data, func() error {
-		if os.Link(f.Name(), path) == nil {
-			return nil
-		}
+	defer os.Remove(f.Name())
+	if err := fill(f, data); err != nil {
+		return err
+	}
+	if os.Link(f.Name(), path) != nil {
 		// The file exists, or the file system has no hard links.
 		claim, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 		if err != nil {
 			return err
 		}
-		return errors.Join(claim.Close(), os.Rename(f.Name(), path))
-	})
+		if err := errors.Join(claim.Close(), os.Rename(f.Name(), path)); err != nil {
+			return err
+		}
+	}
+	return disk.OS{}.SyncDir(filepath.Dir(path))
 }
 
-func finish(temp *os.File, data []byte, publish func() error) error {
-	defer os.Remove(temp.Name())
-	_, err := temp.Write(data)
-	if err = errors.Join(err, temp.Sync(), temp.Close()); err != nil {
-		return err
+// fill writes a new file, syncs it and closes it.
+func fill(f disk.File, data []byte) error {
+	_, err := f.WriteAt(data, 0)
+	if err == nil {
+		err = f.Sync()
 	}
-	if err := publish(); err != nil {
-		return err
-	}
-	// Not every system can sync a folder, and the file is whole either way.
-	if dir, err := os.Open(filepath.Dir(temp.Name())); err == nil {
-		_ = dir.Sync()
-		_ = dir.Close()
-	}
-	return nil
+	return errors.Join(err, f.Close())
 }

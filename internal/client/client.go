@@ -164,6 +164,7 @@ type Publication struct {
 	Body    []byte
 	Lines   bool
 	Acks    int
+	Sync    bool
 	Timeout time.Duration
 	Key     string
 }
@@ -176,6 +177,9 @@ func (c *Client) Publish(ctx context.Context, p Publication) (muster.Receipt, er
 	}
 	if p.Acks != 0 {
 		query.Set("acks", strconv.Itoa(p.Acks))
+	}
+	if p.Sync {
+		query.Set("sync", "true")
 	}
 	if p.Timeout != 0 {
 		query.Set("timeout", p.Timeout.String())

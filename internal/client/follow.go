@@ -20,6 +20,7 @@ type Line struct {
 	Epoch  string `json:"epoch"`
 	Seq    uint64 `json:"seq"`
 	Data   []byte `json:"data"`
+	Late   bool   `json:"late"`
 	First  uint64 `json:"first"`
 	Last   uint64 `json:"last"`
 	Error  *Error `json:"error"`

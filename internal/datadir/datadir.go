@@ -1,5 +1,5 @@
 // Package datadir owns a node's data folder as a whole: its format version, its
-// lock and its key. Of Muster's packages it imports atomicfile and text.
+// lock and its key. Of Muster's packages it imports atomicfile, disk and text.
 package datadir
 
 import (
@@ -13,6 +13,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/muster/muster/internal/atomicfile"
+	"github.com/muster/muster/internal/disk"
 )
 
 // version covers the whole folder. A release that changes any format in it
@@ -45,7 +46,7 @@ func prepare(path string) (found format, err error) {
 			path, found.Version, version)
 	}
 	if err == nil || errors.Is(err, fs.ErrNotExist) {
-		err = os.MkdirAll(path, 0o700)
+		err = disk.MakeDir(disk.OS{}, path)
 	}
 	if err != nil {
 		return found, fmt.Errorf("cannot use the data folder: %w", err)

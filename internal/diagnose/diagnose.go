@@ -15,7 +15,6 @@ import (
 	"github.com/muster/muster/internal/mesh/link"
 	"github.com/muster/muster/internal/mesh/membership"
 	"github.com/muster/muster/internal/mesh/p2p"
-	"github.com/muster/muster/internal/topics/stream"
 	"github.com/muster/muster/internal/topics/topic"
 )
 
@@ -46,6 +45,7 @@ type Facts struct {
 	Clones                []p2p.Clone
 	Topics                []topic.Stats
 	Incidents             []Incident
+	UnknownFolders        []error
 	BookErr               error
 	DataDir               string
 	FreeBytes, TotalBytes uint64
@@ -79,7 +79,8 @@ func (fs *findings) add(f Finding, format string, args ...any) {
 			}
 		}
 	}
-	switch f.Message = fmt.Sprintf(format, args...); {
+	f.Message = fmt.Sprintf(format, args...)
+	switch {
 	case same == maxPerCode:
 		f.About, f.Message = "more", "there are more of this kind"
 	case same > maxPerCode:
@@ -95,6 +96,7 @@ func Findings(facts Facts) []Finding {
 	fs.peers(facts)
 	fs.advertised(facts)
 	fs.storage(facts)
+	fs.stalls(facts)
 	for _, c := range facts.Clones {
 		whose := "the key of " + c.ID.String()
 		if c.ID == facts.Self {
@@ -133,6 +135,7 @@ var incidentFixes = map[string]string{
 	BookDamaged:           "nothing, if the node has rejoined from its seeds; check the disk if it happens again",
 	BadPeer:               "check what runs at that peer, and take it off the allow list or rotate the secret if it is not yours",
 	topic.TroubleDamage:   "nothing, if a peer holds the messages; check the disk",
+	topic.TroubleDisk:     "check the disk, its free space and the limit on open files; the work is tried again",
 	topic.TroubleForged:   "check the peer that passed them on; the messages are fetched from another",
 	topic.TroubleRejected: "check the publisher, or the application's validator",
 	topic.TroubleGap:      "raise --retain-for and --retain-bytes to cover the longest time that a node is away",
@@ -261,27 +264,6 @@ func (fs *findings) advertised(facts Facts) {
 				Code: "advertise-unreachable", About: place.String(), Fault: true, Passing: true,
 				Fix: "correct --advertise, or forward that port to this node",
 			}, "peers cannot reach this node at %s, which it advertises: %s", a, problems[a])
-		}
-	}
-}
-
-func (fs *findings) storage(facts Facts) {
-	const mib = 1 << 20
-	if free := facts.FreeBytes; facts.TotalBytes > 0 && (free < 16*mib || free < facts.TotalBytes/10 && free < 1024*mib) {
-		fs.add(Finding{Code: "disk-nearly-full", Fault: true, Fix: "free some space, or lower --retain-bytes, which applies to each topic"},
-			"the disk of the data folder %s is nearly full: %.1f MiB of %d MiB are free", facts.DataDir, float64(free)/mib, facts.TotalBytes/mib)
-	}
-	failing := Finding{Code: "storage-failing", Fault: true, Fix: "free some space, or mend the disk or the folder's permissions; the node carries on by itself"}
-	if facts.BookErr != nil {
-		fs.add(failing, "the address book cannot be saved: %v", facts.BookErr)
-	}
-	for _, t := range facts.Topics {
-		if failing.About = t.Name; t.WriteErr != nil {
-			fs.add(failing, "topic %s: %v", t.Name, t.WriteErr)
-		}
-		if t.Full {
-			fs.add(Finding{Code: "too-many-streams", About: t.Name, Fault: true, Fix: "lower the retention, and find what keeps restarting or changing its key"},
-				"topic %s retains %d streams, and takes no new ones", t.Name, stream.MaxStreams)
 		}
 	}
 }

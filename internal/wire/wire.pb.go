@@ -138,6 +138,61 @@ func (Goodbye) EnumDescriptor() ([]byte, []int) {
 	return file_wire_proto_rawDescGZIP(), []int{1}
 }
 
+type Feature int32
+
+const (
+	Feature_FEATURE_NONE Feature = 0
+	// Sync.ping and Sync.pong.
+	Feature_FEATURE_PING Feature = 1
+	// Sync.flush and Head.synced.
+	Feature_FEATURE_FLUSH Feature = 2
+	// Want.until.
+	Feature_FEATURE_FETCH_RANGE Feature = 4
+)
+
+// Enum value maps for Feature.
+var (
+	Feature_name = map[int32]string{
+		0: "FEATURE_NONE",
+		1: "FEATURE_PING",
+		2: "FEATURE_FLUSH",
+		4: "FEATURE_FETCH_RANGE",
+	}
+	Feature_value = map[string]int32{
+		"FEATURE_NONE":        0,
+		"FEATURE_PING":        1,
+		"FEATURE_FLUSH":       2,
+		"FEATURE_FETCH_RANGE": 4,
+	}
+)
+
+func (x Feature) Enum() *Feature {
+	p := new(Feature)
+	*p = x
+	return p
+}
+
+func (x Feature) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Feature) Descriptor() protoreflect.EnumDescriptor {
+	return file_wire_proto_enumTypes[2].Descriptor()
+}
+
+func (Feature) Type() protoreflect.EnumType {
+	return &file_wire_proto_enumTypes[2]
+}
+
+func (x Feature) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Feature.Descriptor instead.
+func (Feature) EnumDescriptor() ([]byte, []int) {
+	return file_wire_proto_rawDescGZIP(), []int{2}
+}
+
 type Failure int32
 
 const (
@@ -177,11 +232,11 @@ func (x Failure) String() string {
 }
 
 func (Failure) Descriptor() protoreflect.EnumDescriptor {
-	return file_wire_proto_enumTypes[2].Descriptor()
+	return file_wire_proto_enumTypes[3].Descriptor()
 }
 
 func (Failure) Type() protoreflect.EnumType {
-	return &file_wire_proto_enumTypes[2]
+	return &file_wire_proto_enumTypes[3]
 }
 
 func (x Failure) Number() protoreflect.EnumNumber {
@@ -190,7 +245,7 @@ func (x Failure) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Failure.Descriptor instead.
 func (Failure) EnumDescriptor() ([]byte, []int) {
-	return file_wire_proto_rawDescGZIP(), []int{2}
+	return file_wire_proto_rawDescGZIP(), []int{3}
 }
 
 type Hello struct {
@@ -670,7 +725,14 @@ type Sync struct {
 	Confirm bool    `protobuf:"varint,7,opt,name=confirm,proto3" json:"confirm,omitempty"`
 	Wants   []*Want `protobuf:"bytes,8,rep,name=wants,proto3" json:"wants,omitempty"`
 	// Asks once for the batch that starts at each place.
-	Fetches       []*Want `protobuf:"bytes,9,rep,name=fetches,proto3" json:"fetches,omitempty"`
+	Fetches []*Want `protobuf:"bytes,9,rep,name=fetches,proto3" json:"fetches,omitempty"`
+	// What the sender understands, as a sum of Feature. Sent with replace.
+	Features uint64 `protobuf:"varint,11,opt,name=features,proto3" json:"features,omitempty"`
+	// Asks for changed heads now, and then for a pong with the same number.
+	Ping uint64 `protobuf:"varint,12,opt,name=ping,proto3" json:"ping,omitempty"`
+	Pong uint64 `protobuf:"varint,13,opt,name=pong,proto3" json:"pong,omitempty"`
+	// Asks the receiver to flush what it has been sent, and then to send heads.
+	Flush         bool `protobuf:"varint,14,opt,name=flush,proto3" json:"flush,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -775,6 +837,34 @@ func (x *Sync) GetFetches() []*Want {
 	return nil
 }
 
+func (x *Sync) GetFeatures() uint64 {
+	if x != nil {
+		return x.Features
+	}
+	return 0
+}
+
+func (x *Sync) GetPing() uint64 {
+	if x != nil {
+		return x.Ping
+	}
+	return 0
+}
+
+func (x *Sync) GetPong() uint64 {
+	if x != nil {
+		return x.Pong
+	}
+	return 0
+}
+
+func (x *Sync) GetFlush() bool {
+	if x != nil {
+		return x.Flush
+	}
+	return false
+}
+
 // Head says that the sender holds messages 1 to last of a stream, less holes.
 type Head struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -784,8 +874,12 @@ type Head struct {
 	Holes     []*Range               `protobuf:"bytes,4,rep,name=holes,proto3" json:"holes,omitempty"`
 	// Sent with holes: proof that the missing messages existed.
 	Seal []byte `protobuf:"bytes,5,opt,name=seal,proto3" json:"seal,omitempty"`
-	// The epoch is new, whatever a floor says.
-	Fresh         bool `protobuf:"varint,6,opt,name=fresh,proto3" json:"fresh,omitempty"`
+	// The epoch is new, whatever a floor says. It counts only from its publisher.
+	Fresh bool `protobuf:"varint,6,opt,name=fresh,proto3" json:"fresh,omitempty"`
+	// How far the stream is flushed to the sender's disk.
+	Synced uint64 `protobuf:"varint,7,opt,name=synced,proto3" json:"synced,omitempty"`
+	// For how long no message of the publisher has been held.
+	SilentSeconds uint32 `protobuf:"varint,8,opt,name=silent_seconds,json=silentSeconds,proto3" json:"silent_seconds,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -862,6 +956,20 @@ func (x *Head) GetFresh() bool {
 	return false
 }
 
+func (x *Head) GetSynced() uint64 {
+	if x != nil {
+		return x.Synced
+	}
+	return 0
+}
+
+func (x *Head) GetSilentSeconds() uint32 {
+	if x != nil {
+		return x.SilentSeconds
+	}
+	return 0
+}
+
 type Range struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	First         uint64                 `protobuf:"varint,1,opt,name=first,proto3" json:"first,omitempty"`
@@ -917,10 +1025,12 @@ func (x *Range) GetLast() uint64 {
 // Want asks for a stream from a number on, as it grows. It replaces the
 // earlier want for that publisher. A from of 0 only cancels.
 type Want struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Publisher     []byte                 `protobuf:"bytes,1,opt,name=publisher,proto3" json:"publisher,omitempty"`
-	Epoch         uint64                 `protobuf:"fixed64,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	From          uint64                 `protobuf:"varint,3,opt,name=from,proto3" json:"from,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Publisher []byte                 `protobuf:"bytes,1,opt,name=publisher,proto3" json:"publisher,omitempty"`
+	Epoch     uint64                 `protobuf:"fixed64,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	From      uint64                 `protobuf:"varint,3,opt,name=from,proto3" json:"from,omitempty"`
+	// In a fetch: also the batches that follow, up to the one with this number.
+	Until         uint64 `protobuf:"varint,4,opt,name=until,proto3" json:"until,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -972,6 +1082,13 @@ func (x *Want) GetEpoch() uint64 {
 func (x *Want) GetFrom() uint64 {
 	if x != nil {
 		return x.From
+	}
+	return 0
+}
+
+func (x *Want) GetUntil() uint64 {
+	if x != nil {
+		return x.Until
 	}
 	return 0
 }
@@ -1367,7 +1484,7 @@ const file_wire_proto_rawDesc = "" +
 	"\taddresses\x18\x04 \x03(\tR\taddresses\"7\n" +
 	"\x05Reach\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x14\n" +
-	"\x05error\x18\x02 \x01(\tR\x05error\"\xaf\x02\n" +
+	"\x05error\x18\x02 \x01(\tR\x05error\"\x89\x03\n" +
 	"\x04Sync\x12\x14\n" +
 	"\x05batch\x18\x01 \x01(\fR\x05batch\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x16\n" +
@@ -1379,21 +1496,28 @@ const file_wire_proto_rawDesc = "" +
 	"\x05heads\x18\x06 \x03(\v2\x0f.muster.v1.HeadR\x05heads\x12\x18\n" +
 	"\aconfirm\x18\a \x01(\bR\aconfirm\x12%\n" +
 	"\x05wants\x18\b \x03(\v2\x0f.muster.v1.WantR\x05wants\x12)\n" +
-	"\afetches\x18\t \x03(\v2\x0f.muster.v1.WantR\afetches\"\xa0\x01\n" +
+	"\afetches\x18\t \x03(\v2\x0f.muster.v1.WantR\afetches\x12\x1a\n" +
+	"\bfeatures\x18\v \x01(\x04R\bfeatures\x12\x12\n" +
+	"\x04ping\x18\f \x01(\x04R\x04ping\x12\x12\n" +
+	"\x04pong\x18\r \x01(\x04R\x04pong\x12\x14\n" +
+	"\x05flush\x18\x0e \x01(\bR\x05flush\"\xdf\x01\n" +
 	"\x04Head\x12\x1c\n" +
 	"\tpublisher\x18\x01 \x01(\fR\tpublisher\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x06R\x05epoch\x12\x12\n" +
 	"\x04last\x18\x03 \x01(\x04R\x04last\x12&\n" +
 	"\x05holes\x18\x04 \x03(\v2\x10.muster.v1.RangeR\x05holes\x12\x12\n" +
 	"\x04seal\x18\x05 \x01(\fR\x04seal\x12\x14\n" +
-	"\x05fresh\x18\x06 \x01(\bR\x05fresh\"1\n" +
+	"\x05fresh\x18\x06 \x01(\bR\x05fresh\x12\x16\n" +
+	"\x06synced\x18\a \x01(\x04R\x06synced\x12%\n" +
+	"\x0esilent_seconds\x18\b \x01(\rR\rsilentSeconds\"1\n" +
 	"\x05Range\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\x04R\x05first\x12\x12\n" +
-	"\x04last\x18\x02 \x01(\x04R\x04last\"N\n" +
+	"\x04last\x18\x02 \x01(\x04R\x04last\"d\n" +
 	"\x04Want\x12\x1c\n" +
 	"\tpublisher\x18\x01 \x01(\fR\tpublisher\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x06R\x05epoch\x12\x12\n" +
-	"\x04from\x18\x03 \x01(\x04R\x04from\"5\n" +
+	"\x04from\x18\x03 \x01(\x04R\x04from\x12\x14\n" +
+	"\x05until\x18\x04 \x01(\x04R\x05until\"5\n" +
 	"\x05Batch\x12\x12\n" +
 	"\x04seal\x18\x01 \x01(\fR\x04seal\x12\x18\n" +
 	"\apayload\x18\x02 \x01(\fR\apayload\"<\n" +
@@ -1432,7 +1556,12 @@ const file_wire_proto_rawDesc = "" +
 	"\aGoodbye\x12\x10\n" +
 	"\fGOODBYE_NONE\x10\x00\x12\x13\n" +
 	"\x0fGOODBYE_LEAVING\x10\x01\x12\x13\n" +
-	"\x0fGOODBYE_PARTING\x10\x02*v\n" +
+	"\x0fGOODBYE_PARTING\x10\x02*Y\n" +
+	"\aFeature\x12\x10\n" +
+	"\fFEATURE_NONE\x10\x00\x12\x10\n" +
+	"\fFEATURE_PING\x10\x01\x12\x11\n" +
+	"\rFEATURE_FLUSH\x10\x02\x12\x17\n" +
+	"\x13FEATURE_FETCH_RANGE\x10\x04*v\n" +
 	"\aFailure\x12\x10\n" +
 	"\fFAILURE_NONE\x10\x00\x12\x13\n" +
 	"\x0fFAILURE_HANDLER\x10\x01\x12\x1b\n" +
@@ -1452,40 +1581,41 @@ func file_wire_proto_rawDescGZIP() []byte {
 	return file_wire_proto_rawDescData
 }
 
-var file_wire_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_wire_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
 var file_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_wire_proto_goTypes = []any{
 	(Verdict)(0),      // 0: muster.v1.Verdict
 	(Goodbye)(0),      // 1: muster.v1.Goodbye
-	(Failure)(0),      // 2: muster.v1.Failure
-	(*Hello)(nil),     // 3: muster.v1.Hello
-	(*Profile)(nil),   // 4: muster.v1.Profile
-	(*Control)(nil),   // 5: muster.v1.Control
-	(*Beat)(nil),      // 6: muster.v1.Beat
-	(*Neighbour)(nil), // 7: muster.v1.Neighbour
-	(*Reach)(nil),     // 8: muster.v1.Reach
-	(*Sync)(nil),      // 9: muster.v1.Sync
-	(*Head)(nil),      // 10: muster.v1.Head
-	(*Range)(nil),     // 11: muster.v1.Range
-	(*Want)(nil),      // 12: muster.v1.Want
-	(*Batch)(nil),     // 13: muster.v1.Batch
-	(*Seal)(nil),      // 14: muster.v1.Seal
-	(*Header)(nil),    // 15: muster.v1.Header
-	(*Request)(nil),   // 16: muster.v1.Request
-	(*Reply)(nil),     // 17: muster.v1.Reply
+	(Feature)(0),      // 2: muster.v1.Feature
+	(Failure)(0),      // 3: muster.v1.Failure
+	(*Hello)(nil),     // 4: muster.v1.Hello
+	(*Profile)(nil),   // 5: muster.v1.Profile
+	(*Control)(nil),   // 6: muster.v1.Control
+	(*Beat)(nil),      // 7: muster.v1.Beat
+	(*Neighbour)(nil), // 8: muster.v1.Neighbour
+	(*Reach)(nil),     // 9: muster.v1.Reach
+	(*Sync)(nil),      // 10: muster.v1.Sync
+	(*Head)(nil),      // 11: muster.v1.Head
+	(*Range)(nil),     // 12: muster.v1.Range
+	(*Want)(nil),      // 13: muster.v1.Want
+	(*Batch)(nil),     // 14: muster.v1.Batch
+	(*Seal)(nil),      // 15: muster.v1.Seal
+	(*Header)(nil),    // 16: muster.v1.Header
+	(*Request)(nil),   // 17: muster.v1.Request
+	(*Reply)(nil),     // 18: muster.v1.Reply
 }
 var file_wire_proto_depIdxs = []int32{
 	0,  // 0: muster.v1.Hello.verdict:type_name -> muster.v1.Verdict
-	4,  // 1: muster.v1.Control.profile:type_name -> muster.v1.Profile
-	6,  // 2: muster.v1.Control.beat:type_name -> muster.v1.Beat
-	7,  // 3: muster.v1.Control.linked:type_name -> muster.v1.Neighbour
-	8,  // 4: muster.v1.Control.reach:type_name -> muster.v1.Reach
+	5,  // 1: muster.v1.Control.profile:type_name -> muster.v1.Profile
+	7,  // 2: muster.v1.Control.beat:type_name -> muster.v1.Beat
+	8,  // 3: muster.v1.Control.linked:type_name -> muster.v1.Neighbour
+	9,  // 4: muster.v1.Control.reach:type_name -> muster.v1.Reach
 	1,  // 5: muster.v1.Control.goodbye:type_name -> muster.v1.Goodbye
-	10, // 6: muster.v1.Sync.heads:type_name -> muster.v1.Head
-	12, // 7: muster.v1.Sync.wants:type_name -> muster.v1.Want
-	12, // 8: muster.v1.Sync.fetches:type_name -> muster.v1.Want
-	11, // 9: muster.v1.Head.holes:type_name -> muster.v1.Range
-	2,  // 10: muster.v1.Reply.failure:type_name -> muster.v1.Failure
+	11, // 6: muster.v1.Sync.heads:type_name -> muster.v1.Head
+	13, // 7: muster.v1.Sync.wants:type_name -> muster.v1.Want
+	13, // 8: muster.v1.Sync.fetches:type_name -> muster.v1.Want
+	12, // 9: muster.v1.Head.holes:type_name -> muster.v1.Range
+	3,  // 10: muster.v1.Reply.failure:type_name -> muster.v1.Failure
 	11, // [11:11] is the sub-list for method output_type
 	11, // [11:11] is the sub-list for method input_type
 	11, // [11:11] is the sub-list for extension type_name
@@ -1503,7 +1633,7 @@ func file_wire_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_wire_proto_rawDesc), len(file_wire_proto_rawDesc)),
-			NumEnums:      3,
+			NumEnums:      4,
 			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/muster/muster/internal/mesh/addr"
@@ -14,16 +15,22 @@ import (
 	"github.com/muster/muster/internal/mesh/link"
 	"github.com/muster/muster/internal/mesh/membership"
 	"github.com/muster/muster/internal/mesh/seed"
+	. "github.com/muster/muster/internal/testkit"
 )
 
-// node stands in for package p2p and the actor, round a real machine.
+// node is one host: its network, which stands in for package p2p and the actor, and
+// the real machine and engine on top of that.
 type node struct {
 	*world
+	name string
+	key  crypto.PrivKey
 	id   peer.ID
 	addr addr.Addr
 	side int // of a split
 	book *addrbook.Book
-	disk disk
+	disk *drive
+	app  *application
+	lies lies
 
 	up      bool
 	nonce   uint64
@@ -32,7 +39,7 @@ type node struct {
 	stepAt  time.Time
 	ends    []*end // by the peer's ID
 	telling bool
-	topic   *topic
+	daemon  *daemon // from its start, which is a little before it is up
 }
 
 // end is one side of a connection.
@@ -46,32 +53,44 @@ type end struct {
 	open  bool
 	cut   bool      // by a split; nothing more gets through
 	clear time.Time // when what has been sent will have arrived
-	feed  feed
+	since time.Time
+	conn  *conn
 }
 
+// start starts the process. It joins the network once its engine has opened.
 func (n *node) start() {
+	n.logf("%s starts", n.name)
+	n.daemon = startDaemon(n)
+}
+
+func (n *node) join() {
 	n.up, n.nonce, n.stepAt = true, n.rand.Uint64()|1, time.Time{}
 	name := seed.Seed{Text: "peers", Addrs: []addr.Addr{{Host: "peers", Port: 4001, Transport: addr.QUIC}}}
 	cfg := membership.Config{Self: n.id, Seeds: []seed.Seed{name}, MinPeers: 1, ForgetAfter: 72 * time.Hour}
 	n.machine = membership.New(cfg, n.book, n.now, rand.New(rand.NewPCG(n.rand.Uint64(), 0)))
-	n.inbox, n.topic = nil, newTopic(n)
+	n.inbox = nil
 	n.tell(membership.Listening{Addrs: []addr.Addr{n.addr}})
 }
 
 // crash leaves the peers to notice by themselves.
 func (n *node) crash() {
+	n.logf("%s is killed", n.name)
+	n.disk.Kill()
 	for _, e := range n.ends {
-		e.open = false
+		e.drop()
 		e.other.timeOut()
 	}
+	n.daemon.kill()
+	n.daemon = nil
 	n.up, n.nonce, n.ends, n.telling = false, 0, nil, false
 }
 
 // wipe loses the folder of a node that is down. Its key may survive elsewhere.
 func (n *node) wipe(keepKey bool) {
-	n.disk, n.book, n.wiped[n.id] = disk{}, new(addrbook.Book), true
+	n.disk, n.book, n.app = newDrive(n), new(addrbook.Book), newApplication(n)
 	if !keepKey {
-		n.id += "'"
+		n.key = KeyOf(fmt.Sprint(n.name, " ", n.serial))
+		n.id = Must(peer.IDFromPrivateKey(n.key))
 	}
 }
 
@@ -128,7 +147,7 @@ func (n *node) step() {
 			}
 		}
 	}
-	n.topic.machine.SetAbsent(n.machine.Summary().Absent)
+	n.daemon.setMembers(n.machine.Summary())
 	n.stepBy(n.now.Add(max(n.machine.Wake().Sub(n.now), n.grain)))
 }
 
@@ -145,8 +164,8 @@ func (n *node) dial(a addr.Addr) {
 			n.serial++
 			here, there := n.attach(to, true), to.attach(n, false)
 			here.other, there.other = there, here
-			n.topic.announce(here)
-			to.topic.announce(there)
+			n.daemon.serve(here)
+			to.daemon.serve(there)
 		}
 		n.tell(membership.Dialed{Addr: a, Outcome: link.Outcome{Peer: to.id, Nonce: to.nonce}})
 	})
@@ -164,7 +183,7 @@ func (n *node) endTo(id peer.ID) *end {
 }
 
 func (n *node) attach(to *node, outbound bool) *end {
-	e := &end{owner: n, peer: to.id, nonce: to.nonce, addr: to.addr, link: n.serial, open: true}
+	e := &end{owner: n, peer: to.id, nonce: to.nonce, addr: to.addr, link: n.serial, open: true, since: n.now}
 	if i, ok := n.search(to.id); ok {
 		n.ends[i].drop()
 		n.ends[i] = e
@@ -180,7 +199,7 @@ func (e *end) member() link.Member { return link.Member{ID: e.peer, Addrs: []add
 
 func (e *end) drop() {
 	e.open = false
-	e.owner.topic.gone(e)
+	e.conn.hangUp()
 }
 
 func (e *end) close(why link.End) {

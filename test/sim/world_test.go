@@ -1,6 +1,7 @@
-// Package sim runs the real membership and catch-up machines of many nodes in
-// virtual time. One seed decides every delay, loss and crash, so it replays a run
-// exactly.
+// Package sim runs many nodes in virtual time. Each has the real membership machine
+// and the real topic engine, with its store, replicator, publisher, sessions and
+// readers. Only the network, the disk and the scheduler are simulated. One seed
+// decides every delay, fault and switch between goroutines, so it replays a run exactly.
 package sim
 
 import (
@@ -12,28 +13,31 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/peer"
-
 	"github.com/muster/muster/internal/mesh/addr"
-	"github.com/muster/muster/internal/mesh/addrbook"
 	"github.com/muster/muster/internal/mesh/seed"
+	"github.com/muster/muster/internal/topics/store"
 )
 
+var beginning = time.Unix(1e9, 0)
+
 type world struct {
-	rand   *rand.Rand
-	now    time.Time
-	queue  queue
-	serial uint64
-	trace  hash.Hash64
+	rand    *rand.Rand
+	now     time.Time
+	queue   queue
+	serial  uint64
+	trace   hash.Hash64
+	stirred []*process // those in which a goroutine may be able to go on
 
 	nodes  []*node
 	byAddr map[netip.Addr]*node
-	wiped  map[peer.ID]bool
 	grain  time.Duration // a node takes its events this often at most
 
 	loss    float64
 	dnsDown bool
-	planted bool // a bug, for the test that the simulator can find one
+
+	retention store.Retention
+	facts
+	err error // the first broken promise
 }
 
 type timer struct {
@@ -58,11 +62,12 @@ func (q *queue) Pop() any {
 
 func newWorld(seed uint64, size int) *world {
 	w := &world{
-		rand: rand.New(rand.NewPCG(seed, 0)), now: time.Unix(1e9, 0), trace: fnv.New64a(), grain: time.Millisecond,
-		byAddr: map[netip.Addr]*node{}, wiped: map[peer.ID]bool{},
+		rand: rand.New(rand.NewPCG(seed, 0)), now: beginning, trace: fnv.New64a(), grain: time.Millisecond,
+		byAddr: map[netip.Addr]*node{}, retention: store.Retention{For: time.Hour, Bytes: 128 << 10}, facts: newFacts(),
 	}
 	for i := range size {
-		n := &node{world: w, id: peer.ID(fmt.Sprintf("n%04d", i)), book: new(addrbook.Book)}
+		n := &node{world: w, name: fmt.Sprint("n", i)}
+		n.wipe(false)
 		n.move()
 		w.nodes = append(w.nodes, n)
 	}
@@ -78,12 +83,14 @@ func (w *world) after(d time.Duration, do func()) { w.at(w.now.Add(d), do) }
 
 func (w *world) run(d time.Duration) {
 	end := w.now.Add(d)
-	for len(w.queue) > 0 && !w.queue[0].at.After(end) {
+	w.runGoroutines()
+	for len(w.queue) > 0 && !w.queue[0].at.After(end) && w.err == nil {
 		next := heap.Pop(&w.queue).(timer)
 		if next.at.After(w.now) {
 			w.now = next.at
 		}
 		next.do()
+		w.runGoroutines()
 	}
 	w.now = end
 }
@@ -116,4 +123,18 @@ func (n *node) move() {
 	delete(n.byAddr, n.addr.IP)
 	n.addr = addr.Addr{IP: netip.AddrFrom4([4]byte{10, byte(n.serial >> 16), byte(n.serial >> 8), byte(n.serial)}), Port: 4001, Transport: addr.QUIC}
 	n.byAddr[n.addr.IP] = n
+}
+
+// fail notes a broken promise, which ends the run.
+func (w *world) fail(format string, args ...any) {
+	if w.err == nil {
+		w.err = fmt.Errorf("after %s: %s", w.now.Sub(beginning), fmt.Sprintf(format, args...))
+	}
+}
+
+// logf tells the story of a run, with -story.
+func (w *world) logf(format string, args ...any) {
+	if *story && w.err == nil {
+		fmt.Printf("%10s %s\n", w.now.Sub(beginning).Round(time.Millisecond), fmt.Sprintf(format, args...))
+	}
 }

@@ -28,7 +28,7 @@ func TestTheReferenceHasJustTheSettingsAndEveryCommand(t *testing.T) {
 }
 
 func TestTroubleshootingHasEveryCode(t *testing.T) {
-	source := read("../../diagnose/diagnose.go") + read("../../topics/topic/engine.go")
+	source := read("../../diagnose/diagnose.go") + read("../../diagnose/topics.go") + read("../../topics/topic/engine.go")
 	codes := regexp.MustCompile(`(?:Code: |Fix = |(?:Trouble\w+|BookDamaged|BadPeer) += )"([a-z-]+)"`).FindAllStringSubmatch(source, -1)
 	kit.Equal(t, len(codes) > 20, true)
 	for _, code := range codes {

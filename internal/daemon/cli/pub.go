@@ -52,7 +52,8 @@ func pubCommand() *cobra.Command {
 		return publish(ctx, node, p)
 	})
 	cmd.Flags().IntVar(&p.Acks, "acks", 0, "wait until this many other nodes hold it")
-	cmd.Flags().Var(&timeout, "timeout", "how long to wait for them")
+	cmd.Flags().BoolVar(&p.Sync, "sync", false, "wait until it is flushed to disk, at this node and at those of --acks")
+	cmd.Flags().Var(&timeout, "timeout", "how long to wait for acks and flushes")
 	cmd.Flags().StringVar(&p.Key, "key", "", "an idempotency key: a second pub with it publishes nothing")
 	cmd.Flags().BoolVar(&whole, "whole", false, "publish all of standard input as one message")
 	return cmd

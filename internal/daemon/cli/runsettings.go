@@ -63,9 +63,11 @@ func (o *options) settings() setting.Set {
 		row("topic", setting.List, "", "follow these topics from the start", collect(&c.Topics, asIs)),
 		row("retain-for", setting.Duration, "1h", "how long each topic's messages are kept for catch-up", store(&c.RetainFor, setting.ParseDuration)),
 		row("retain-bytes", setting.Size, "256MiB", "how much of each topic is kept for catch-up", store(&c.RetainBytes, setting.ParseSize)),
+		row("gap-after", setting.Duration, "15s", "how long to wait for an absent member that may hold a missing message", store(&c.GapAfter, setting.ParseDuration)),
 		row("max-message-bytes", setting.Size, "1MiB", "the largest message, request or reply; up to 16MiB", store(&c.MaxMessageBytes, parseSmallSize)),
 		{Name: "service", Kind: setting.List, Pairs: true, Usage: "NAME=URL: answer requests for NAME by posting them to URL", Apply: o.addService},
 		row("plain-topic", setting.List, "", "carry these topics as bare GossipSub, for other libp2p programs", collect(&c.PlainTopics, asIs)),
+		row("plain-max-message-bytes", setting.Size, "max-message-bytes", "the largest message to publish to a plain topic; keep it below the other programs' limit", store(&c.PlainMaxMessageBytes, parseSmallSize)),
 		row("plain-message-id", setting.Text, "go", "how GossipSub tells messages apart: go, rust or sha256", collect(&c.GossipSubOptions, parseMessageID)),
 		row("kademlia-protocol", setting.Text, "/muster/kad/1.0.0", "Kademlia's protocol ID, to match an existing network", collect(&c.KademliaOptions, parseKademlia)),
 		row("forget-after", setting.Duration, "72h", "drop an address, and then a peer, not reached for this long", store(&c.ForgetAfter, setting.ParseDuration)),
@@ -87,6 +89,7 @@ var settingOf = map[string]string{
 	"Seeds": "seed", "Trust": "trust", "DNSServer": "dns-server", "ForgetAfter": "forget-after",
 	"Secrets": "secret-file", "Allow": "allow", "Topics": "topic", "PlainTopics": "plain-topic",
 	"RetainFor": "retain-for", "RetainBytes": "retain-bytes", "MaxMessageBytes": "max-message-bytes",
+	"GapAfter": "gap-after", "PlainMaxMessageBytes": "plain-max-message-bytes",
 }
 
 // check refuses what the library would, in the words of the command line.

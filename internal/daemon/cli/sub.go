@@ -43,7 +43,7 @@ func subCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		SuggestFor: []string{"subscribe"},
 		Use:        "sub TOPIC", Short: "Print a topic's messages, from the oldest retained", Args: takes(1, 1),
-		Long: "Print each message's body and a newline, from the oldest retained. If the node restarts,\nsub resumes where it was. Gaps are reported on standard error.\n\n" +
+		Long: "Print each message's body and a newline, from the oldest retained. If the node restarts,\nsub resumes where it was. Gaps and late messages are reported on standard error.\n\n" +
 			"--cursor-file moves once a message is written out. A program that must not skip one that\nwaited in its pipe should read --json, store each cursor itself, and resume with --after.",
 		Example: "  muster sub orders --cursor-file orders.cursor >> orders.txt",
 	}
@@ -91,6 +91,9 @@ func (s *subscriber) print(line client.Line) error {
 	case s.node.json:
 		s.node.out.JSON(line.Raw)
 	case line.Type == "message":
+		if line.Late {
+			s.note(fmt.Sprintf("late: message %d from %s comes after later ones of that node", line.Seq, line.From))
+		}
 		s.node.out.Body(line.Data)
 		s.node.out.Line()
 	case line.Last == 0:

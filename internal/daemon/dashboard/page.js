@@ -178,6 +178,7 @@ async function followEvents() {
       $("events").replaceChildren();
       for await (const events of chunks(response)) {
         for (const e of events) {
+          if (e.type === "heartbeat") continue;
           addToFeed($("events"), element("time", clock(e.time), "quiet"), element("strong", e.type, e.type), element("span", e.message ?? e.name ?? nameOf(e.peer)));
         }
       }
@@ -212,7 +213,7 @@ function watch(topic) {
             if (m.type === "error") throw Object.assign(new Error(m.error.message), { status: 409 });
             cursor = m.cursor ?? cursor;
             if (m.type === "gap") addToFeed($("messages"), element("strong", "gap", "warn"), element("span", m.last ? `${m.first} to ${m.last} from ${nameOf(m.from)}` : "older messages"));
-            if (m.type === "message") addToFeed($("messages"), element("time", clock(m.time), "quiet"), element("strong", nameOf(m.from)), element("span", (m.text ?? "base64: " + m.data).slice(0, 2000), "code"));
+            if (m.type === "message") addToFeed($("messages"), element("time", clock(m.time), "quiet"), element("strong", nameOf(m.from) + (m.late ? " (late)" : "")), element("span", (m.text ?? "base64: " + m.data).slice(0, 2000), "code"));
           }
         }
       } catch (error) {

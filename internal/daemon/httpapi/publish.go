@@ -41,6 +41,15 @@ func (s *Server) tryPublish(w http.ResponseWriter, r *http.Request) (none muster
 			return none, invalid("acks %.40q: give the number of other nodes to wait for", query.Get("acks"))
 		}
 	}
+	options := []muster.PublishOption{muster.Acks(acks), muster.IdempotencyKey(key)}
+	if query.Has("sync") {
+		synced, err := strconv.ParseBool(query.Get("sync"))
+		if err != nil {
+			return none, invalid("sync %.40q: give sync=true to wait for the disk", query.Get("sync"))
+		} else if synced {
+			options = append(options, muster.Synced())
+		}
+	}
 	switch split := query.Get("split"); {
 	case len(key) > maxKey:
 		return none, invalid("the Idempotency-Key has over %d bytes; use a shorter one", maxKey)
@@ -72,7 +81,7 @@ func (s *Server) tryPublish(w http.ResponseWriter, r *http.Request) (none muster
 		return none, err
 	}
 	defer cancel()
-	return s.node.PublishBatch(ctx, r.PathValue("topic"), messages, muster.Acks(acks), muster.IdempotencyKey(key))
+	return s.node.PublishBatch(ctx, r.PathValue("topic"), messages, options...)
 }
 
 // appendLines cuts at LF or CRLF. An empty line is an empty message.

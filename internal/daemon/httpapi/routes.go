@@ -30,7 +30,7 @@ func (s *Server) routes() []route {
 		{"POST", "/v1/peers/{peer}/{service}", s.request, "timeout"},
 		{"POST", "/v1/connect", s.connect, ""},
 		{"GET", "/v1/events", s.events, "from"},
-		{"POST", "/v1/topics/{topic...}", s.publish, "acks split timeout"},
+		{"POST", "/v1/topics/{topic...}", s.publish, "acks split sync timeout"},
 		{"GET", "/v1/topics/{topic...}", s.subscribe, "after encoding from"},
 		{"DELETE", "/v1/topics/{topic...}", s.unfollow, ""},
 	}

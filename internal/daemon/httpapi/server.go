@@ -41,13 +41,15 @@ type Server struct {
 	mux     *http.ServeMux
 	http    *http.Server
 	conns   atomic.Int32
+	// heartbeat is how long a stream may be idle.
+	heartbeat time.Duration
 }
 
 // New returns the API of a node. With no tokens, only loopback callers get more
 // than the probes.
 func New(node *muster.Node, tokens []string, logger *slog.Logger) *Server {
 	s := &Server{
-		node: node, tokens: tokens, maxBody: node.Status().MaxMessageBytes,
+		node: node, tokens: tokens, maxBody: node.Status().MaxMessageBytes, heartbeat: heartbeatAfter,
 		bodies: semaphore.NewWeighted(bodyBudget), lines: semaphore.NewWeighted(linesBudget), mux: http.NewServeMux(),
 	}
 	for _, r := range s.routes() {

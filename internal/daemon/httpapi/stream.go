@@ -2,14 +2,13 @@ package httpapi
 
 import (
 	"cmp"
-	"encoding/base64"
+	"context"
 	"encoding/json"
 	"errors"
+	"io"
 	"net/http"
-	"strconv"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/muster/muster"
 )
@@ -20,14 +19,23 @@ type stream struct {
 	control *http.ResponseController
 	sse     bool
 	buf     []byte
+	// quietUntil is when a heartbeat is due, unless something else is sent first.
+	quietUntil time.Time
+	heartbeat  time.Duration
 }
 
-const flushBytes = 64 << 10
+const (
+	flushBytes = 64 << 10
+	// heartbeatAfter keeps a proxy from taking an idle stream for a dead one.
+	heartbeatAfter = 15 * time.Second
+)
 
 // openStream sends the headers, which tells the client that the stream is live.
-func openStream(w http.ResponseWriter, r *http.Request) *stream {
-	s := &stream{w: w, control: http.NewResponseController(w), sse: strings.Contains(r.Header.Get("Accept"), "text/event-stream")}
-	if w.Header().Set("Content-Type", "application/x-ndjson"); s.sse {
+func openStream(w http.ResponseWriter, r *http.Request, heartbeat time.Duration) *stream {
+	s := &stream{w: w, control: http.NewResponseController(w), heartbeat: heartbeat, quietUntil: time.Now().Add(heartbeat)}
+	s.sse = strings.Contains(r.Header.Get("Accept"), "text/event-stream")
+	w.Header().Set("Content-Type", "application/x-ndjson")
+	if s.sse {
 		w.Header().Set("Content-Type", "text/event-stream")
 	}
 	w.Header().Set("X-Accel-Buffering", "no")
@@ -49,18 +57,44 @@ func (s *stream) begin(id muster.Cursor) {
 }
 
 func (s *stream) end() {
-	if s.buf = append(s.buf, '\n'); s.sse {
+	s.buf = append(s.buf, '\n')
+	if s.sse {
 		s.buf = append(s.buf, '\n')
 	}
 }
 
 func (s *stream) flush() error {
-	_ = s.control.SetWriteDeadline(time.Now().Add(writeTimeout))
+	now := time.Now()
+	s.quietUntil = now.Add(s.heartbeat)
+	_ = s.control.SetWriteDeadline(now.Add(writeTimeout))
 	_, err := s.w.Write(s.buf)
-	if s.buf = s.buf[:0]; cap(s.buf) > 4*flushBytes {
+	s.buf = s.buf[:0]
+	if cap(s.buf) > 4*flushBytes {
 		s.buf = nil
 	}
 	return cmp.Or(err, s.control.Flush())
+}
+
+// Write adds to the line that has been begun, and sends what has gathered.
+func (s *stream) Write(p []byte) (int, error) {
+	s.buf = append(s.buf, p...)
+	if len(s.buf) < flushBytes {
+		return len(p), nil
+	}
+	return len(p), s.flush()
+}
+
+// beat sends a heartbeat if the stream has been idle.
+func (s *stream) beat() error {
+	if time.Now().Before(s.quietUntil) {
+		return nil
+	}
+	if s.sse {
+		s.buf = append(s.buf, ": heartbeat\n\n"...)
+	} else {
+		s.buf = append(s.buf, `{"type":"heartbeat"}`+"\n"...)
+	}
+	return s.flush()
 }
 
 func send[T any](s *stream, item T) error {
@@ -85,13 +119,34 @@ func (s *Server) events(w http.ResponseWriter, r *http.Request) {
 		fail(w, invalid("from %.40q: give now or oldest", from))
 		return
 	}
-	events, out := s.node.Events(r.Context()), openStream(w, r)
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	all, out := s.node.Events(ctx), openStream(w, r, s.heartbeat)
 	if r.Method == http.MethodHead {
 		return
 	}
-	for e := range events {
-		if !e.Time.Before(since) && send(out, e) != nil {
-			return
+	events := make(chan muster.Event)
+	go func() {
+		defer close(events)
+		for e := range all {
+			events <- e
+		}
+	}()
+	// After an error, this goes on only until the goroutine has seen ctx end.
+	for {
+		var err error
+		select {
+		case e, ok := <-events:
+			if !ok {
+				return
+			} else if !e.Time.Before(since) {
+				err = send(out, e)
+			}
+		case <-time.After(time.Until(out.quietUntil)):
+			err = out.beat()
+		}
+		if err != nil {
+			cancel()
 		}
 	}
 }
@@ -107,31 +162,65 @@ func (s *Server) subscribe(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	w.Header().Set("Muster-Cursor", reader.Cursor().String())
-	out, encoder := openStream(w, r), lineEncoder{asText: asText}
+	out := openStream(w, r, s.heartbeat)
 	if out.sse && start == muster.FromNow() {
 		// Otherwise a browser that reconnects before the first message gets a new "now".
 		out.buf = append(out.buf, "id: "+reader.Cursor().String()+"\n\n"...)
 		_ = out.flush() // the next write fails too
 	}
-	for r.Method != http.MethodHead {
-		m, err := reader.Next(r.Context())
-		if err != nil {
-			// Any other end is one to resume from.
-			if !errors.Is(err, muster.ErrClosed) && r.Context().Err() == nil {
-				_ = send(out, struct {
-					Type string `json:"type"`
-					failure
-				}{"error", failure{classify(err)}})
-			}
-			return
-		}
-		out.begin(m.Cursor)
-		out.buf = encoder.append(out.buf, m)
-		out.end()
-		if (!reader.Buffered() || len(out.buf) >= flushBytes) && out.flush() != nil {
-			return
+	if r.Method == http.MethodHead {
+		return
+	}
+	encoder := lineEncoder{asText: asText}
+	for err == nil {
+		// One context serves many messages, and ends when a heartbeat may be due.
+		ctx, cancel := context.WithDeadline(r.Context(), out.quietUntil)
+		err = out.copyMessages(ctx, reader, &encoder)
+		cancel()
+		if errors.Is(err, context.DeadlineExceeded) && r.Context().Err() == nil {
+			err = out.beat()
 		}
 	}
+	// Any other end is one to resume from.
+	if errors.Is(err, muster.ErrCursor) || errors.Is(err, muster.ErrUnfollowed) {
+		_ = send(out, struct {
+			Type string `json:"type"`
+			failure
+		}{"error", failure{classify(err)}})
+	}
+}
+
+// copyMessages sends a reader's messages until there is an error.
+func (s *stream) copyMessages(ctx context.Context, reader *muster.Reader, encoder *lineEncoder) error {
+	for {
+		m, body, err := reader.NextStream(ctx)
+		if err != nil {
+			if len(s.buf) > 0 {
+				return cmp.Or(s.flush(), err)
+			}
+			return err
+		}
+		s.begin(m.Cursor)
+		if body == nil {
+			s.buf = encoder.append(s.buf, m)
+		} else if err := s.copyLarge(encoder, m, body); err != nil {
+			// The line cannot be ended. A broken connection says so to any client.
+			panic(http.ErrAbortHandler)
+		}
+		s.end()
+		if !reader.Buffered() || len(s.buf) >= flushBytes {
+			if err := s.flush(); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// copyLarge sends a message piece by piece from the disk, so that a client which
+// stops reading holds up one piece and not the whole of it.
+func (s *stream) copyLarge(encoder *lineEncoder, m muster.Message, body *io.SectionReader) error {
+	s.buf = encoder.appendHead(s.buf, m)
+	return encoder.writeBody(s, body)
 }
 
 func readOptions(r *http.Request) (start muster.ReadOption, asText bool, err error) {
@@ -144,7 +233,8 @@ func readOptions(r *http.Request) (start muster.ReadOption, asText bool, err err
 	if err := after.UnmarshalText([]byte(cmp.Or(r.Header.Get("Last-Event-ID"), query.Get("after")))); err != nil {
 		return start, false, err
 	}
-	switch start = muster.After(after); query.Get("from") {
+	start = muster.After(after)
+	switch query.Get("from") {
 	case "", "oldest":
 	case "now":
 		if after == (muster.Cursor{}) {
@@ -154,42 +244,4 @@ func readOptions(r *http.Request) (start muster.ReadOption, asText bool, err err
 		return start, false, invalid("from %.40q: give now or oldest, or resume with after=CURSOR", query.Get("from"))
 	}
 	return start, query.Get("encoding") == "text", nil
-}
-
-// lineEncoder writes messages as JSON by hand. Those of a batch share most of
-// their fields, and spelling an ID anew for each would cost more than all else.
-type lineEncoder struct {
-	asText bool
-	last   muster.Message
-	source []byte // the topic, from and epoch of last
-	time   []byte
-}
-
-func (e *lineEncoder) append(buf []byte, m muster.Message) []byte {
-	if e.source == nil || m.From != e.last.From || m.Epoch != e.last.Epoch {
-		e.source = appendJSON(append(e.source[:0], `","topic":`...), m.Topic)
-		if m.From != "" || m.Gap == nil {
-			e.source = append(e.source, `,"from":"`+m.From.String()+`","epoch":"`+m.Epoch.String()+`"`...)
-		}
-	}
-	if !m.Time.Equal(e.last.Time) {
-		e.time = m.Time.UTC().AppendFormat(e.time[:0], time.RFC3339Nano)
-	}
-	e.last = muster.Message{From: m.From, Epoch: m.Epoch, Time: m.Time}
-
-	if m.Gap != nil {
-		buf, _ = m.Cursor.AppendText(append(buf, `{"type":"gap","cursor":"`...))
-		if buf = append(buf, e.source...); m.Gap.Last > 0 {
-			buf = strconv.AppendUint(append(buf, `,"first":`...), m.Gap.First, 10)
-			buf = strconv.AppendUint(append(buf, `,"last":`...), m.Gap.Last, 10)
-		}
-		return append(buf, '}')
-	}
-	buf, _ = m.Cursor.AppendText(append(buf, `{"type":"message","cursor":"`...))
-	buf = strconv.AppendUint(append(append(buf, e.source...), `,"seq":`...), m.Seq, 10)
-	buf = append(append(buf, `,"time":"`...), e.time...)
-	if e.asText && utf8.Valid(m.Data) {
-		return append(appendJSON(append(buf, `","text":`...), string(m.Data)), '}')
-	}
-	return append(base64.StdEncoding.AppendEncode(append(buf, `","data":"`...), m.Data), `"}`...)
 }

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
@@ -25,7 +26,8 @@ import (
 // The bounds of a batch.
 const (
 	MaxCount = 8192
-	MaxSeal  = 4 << 10 // room for an 8,192-bit RSA key and its signature
+	MaxBytes = 256 << 10 // of the messages, unless there is only one
+	MaxSeal  = 4 << 10   // room for an 8,192-bit RSA key and its signature
 )
 
 // signingContext keeps a seal from passing for anything else that the key signs.
@@ -84,9 +86,16 @@ func Encode(buf []byte, h Header, messages [][]byte, key crypto.PrivKey) (encode
 	return encoded, seal, nil
 }
 
-// BufferSize is the capacity with which Encode needs no other buffer, for
-// messages of the given total size.
-func BufferSize(payload int) int { return MaxSeal + 16 + payload + 4*MaxCount }
+// bufferSize is the capacity with which Encode needs no other buffer for MaxBytes.
+const bufferSize = MaxSeal + 16 + MaxBytes + 4*MaxCount
+
+var buffers = sync.Pool{New: func() any { return new(make([]byte, 0, bufferSize)) }}
+
+// GetBuffer returns an empty buffer that holds a full batch.
+func GetBuffer() *[]byte { return buffers.Get().(*[]byte) }
+
+// PutBuffer gives a buffer from GetBuffer back.
+func PutBuffer(buf *[]byte) { buffers.Put(buf) }
 
 func sign(h Header, count int, digest []byte, key crypto.PrivKey) (seal []byte, err error) {
 	header := &wire.Header{
@@ -113,6 +122,33 @@ func sign(h Header, count int, digest []byte, key crypto.PrivKey) (seal []byte, 
 		err = errors.New("the key is too large to sign batches with")
 	}
 	return seal, err
+}
+
+// DecodeSingle reads the start of an encoded batch of the given size that has one
+// message. It returns the seal, and where the message begins; it runs to the end.
+func DecodeSingle(start []byte, size int64) (s Seal, messageAt int64, err error) {
+	raw, err := wire.Field(start, 1)
+	if err != nil {
+		return s, 0, err
+	}
+	if s, err = DecodeSeal(raw); err != nil {
+		return s, 0, err
+	}
+	// After the seal come the payload's tag and length, and the message's length.
+	at := protowire.SizeTag(1) + protowire.SizeBytes(len(raw))
+	var fields [3]uint64
+	for i := range fields {
+		value, n := protowire.ConsumeVarint(start[at:])
+		if n < 0 {
+			return s, 0, protowire.ParseError(n)
+		}
+		fields[i] = value
+		at += n
+	}
+	if s.Count() != 1 || fields[0] != protowire.EncodeTag(2, protowire.BytesType) || fields[2] != uint64(size-int64(at)) {
+		return s, 0, errors.New("the batch is not a seal and one message")
+	}
+	return s, int64(at), nil
 }
 
 // Decode reads a batch, and checks that it is well formed but not who made it.

@@ -1,7 +1,6 @@
 // Package plain carries topics as bare GossipSub, for other libp2p programs.
 // What arrives goes into a local log, so readers work as on any topic; but
-// nothing is fetched again. Of Muster's packages it imports msglog, stream and
-// topic.
+// nothing is fetched again. Of Muster's packages it imports stream and topic.
 package plain
 
 import (
@@ -18,7 +17,6 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
 
-	"github.com/muster/muster/internal/topics/msglog"
 	"github.com/muster/muster/internal/topics/stream"
 	"github.com/muster/muster/internal/topics/topic"
 )
@@ -115,7 +113,7 @@ func (g *Gossip) join(ctx context.Context, router *pubsub.PubSub, log *topic.Top
 				return
 			}
 			if m.ReceivedFrom != self && seen.first(m) {
-				_, _ = log.Record(m.GetFrom(), m.GetData()) // it counts and reports a failure
+				_, _ = log.Record(ctx, m.GetFrom(), m.GetData()) // it counts and reports a failure
 			}
 		}
 	})
@@ -130,12 +128,12 @@ func (g *Gossip) Followers(name string) []peer.ID { return g.topics[name].gossip
 
 // Publish sends messages, and returns the local place of the last and how many
 // were sent.
-func (g *Gossip) Publish(ctx context.Context, name string, messages [][]byte) (place msglog.Place, sent int, err error) {
+func (g *Gossip) Publish(ctx context.Context, name string, messages [][]byte) (place stream.Position, sent int, err error) {
 	t := g.topics[name]
 	for i, data := range messages {
 		// GossipSub keeps the bytes after it returns.
 		if err = t.gossip.Publish(ctx, append([]byte(nil), data...)); err == nil {
-			place, err = t.log.Record(g.cfg.Host.ID(), data)
+			place, err = t.log.Record(ctx, g.cfg.Host.ID(), data)
 		}
 		if errors.Is(err, context.Canceled) && ctx.Err() == nil {
 			err = topic.ErrClosed

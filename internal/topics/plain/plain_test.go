@@ -12,8 +12,10 @@ import (
 	mocknet "github.com/libp2p/go-libp2p/p2p/net/mock"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/muster/muster/internal/disk"
 	. "github.com/muster/muster/internal/testkit"
-	"github.com/muster/muster/internal/topics/msglog"
+	"github.com/muster/muster/internal/topics/sched"
+	"github.com/muster/muster/internal/topics/store"
 	"github.com/muster/muster/internal/topics/topic"
 	"github.com/muster/muster/internal/wire"
 )
@@ -22,9 +24,9 @@ func TestARepeatThatGossipSubHasForgottenIsNotDeliveredAgain(t *testing.T) {
 	hosts := Must(mocknet.FullMeshConnected(2))
 	defer hosts.Close()
 	node, other := hosts.Hosts()[0], hosts.Hosts()[1]
-	engine := Must(topic.Open(topic.Config{
-		Dir: t.TempDir(), Self: node.ID(), Plain: []string{"t"}, Retention: msglog.Retention{For: time.Hour, Bytes: 1 << 20},
-		OnProgress: func() {}, Now: time.Now,
+	engine := Must(topic.Open(t.Context(), topic.Config{
+		Dir: t.TempDir(), Self: node.ID(), Plain: []string{"t"}, Retention: store.Retention{For: time.Hour, Bytes: 1 << 20},
+		OnProgress: func() {}, OnStall: func() {}, FS: disk.OS{}, Scheduler: sched.Real{}, Clock: time.Now,
 	}))
 	defer engine.Close()
 	// With a new ID each time that it looks, GossipSub remembers nothing.
@@ -43,7 +45,7 @@ func TestARepeatThatGossipSubHasForgottenIsNotDeliveredAgain(t *testing.T) {
 	old := signed(1, "same")
 	stream := Must(other.NewStream(Context(t), node.ID(), pubsub.GossipSubID_v11))
 	Check(t, wire.Write(stream, &pb.RPC{Publish: []*pb.Message{old, signed(2, "same"), old, signed(3, "last")}}))
-	reader := engine.Topics()[0].ReadOldest()
+	reader := Must(engine.Topics()[0].ReadOldest(Context(t)))
 	for _, want := range []string{"same", "same", "last"} {
 		Equal(t, string(Must(reader.Next(Context(t))).Data), want)
 	}

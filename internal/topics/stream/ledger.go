@@ -2,6 +2,7 @@ package stream
 
 import (
 	"cmp"
+	"container/list"
 	"maps"
 	"slices"
 	"time"
@@ -9,53 +10,77 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 )
 
-// The bounds of a ledger.
-const (
-	// MaxEpochs is how many of a publisher's epochs are remembered one by one
-	// after their messages have gone. Older ones collapse into its floor.
-	MaxEpochs = 64
-	// MaxStreams bounds the streams of one topic.
-	MaxStreams = 16384
-	// MaxHoles bounds the holes in a head that is sent.
-	MaxHoles = 64
-	// AnnounceFor is how long after a publisher's last message was dropped a
-	// returning peer is still told what it missed.
-	AnnounceFor = 3 * 24 * time.Hour
-	// RememberFor is how long a publisher is remembered once no message of its
-	// is retained and no peer speaks of it. It exceeds AnnounceFor, so two nodes
-	// cannot keep reminding each other.
-	RememberFor = 7 * 24 * time.Hour
-)
+// MaxStreams bounds the streams of one topic.
+const MaxStreams = 16384
 
 // State is how far a node has got with one stream. Every number up to Last has
-// been delivered, as a message or in a gap.
+// its place in the log, as a message or in a gap.
 type State struct {
 	Head
-	Dropped uint64 // retention has taken everything up to here
-	version uint64
+	// Dropped is how far retention has taken the stream.
+	Dropped uint64
+	// Wanted is the stored messages of which a fresh copy is needed. Those that
+	// are surely damaged are holes too. Those whose reading only failed are not.
+	Wanted Ranges
+
+	lastMessage uint64 // the last number that came as a message, and not in a gap
+	lateFrom    uint64 // the first that came after a later epoch, or 0
+	change      *list.Element
+	version     uint64
 }
 
-func (s *State) retained() bool { return s.Dropped < s.Last }
+// Late reports whether a message came after one of its publisher's later epochs.
+func (s *State) Late(seq uint64) bool { return s.lateFrom != 0 && seq >= s.lateFrom }
 
-// Publisher is what is remembered of one publisher. Its times count only while
-// the node runs, so no clock can make it forget early.
+// retained reports whether the log still has a message of the stream.
+func (s *State) retained() bool { return s.lastMessage > s.Dropped }
+
+// Publisher is what is remembered of one publisher.
 type Publisher struct {
 	ID     peer.ID
-	Floor  uint64   // nothing is taken from an unknown epoch at or below this
 	Epochs []*State // in order of arrival
-	// Silent is since its last message was dropped, and Unheard since that or
-	// since a peer last spoke of it.
+	// Floor stands for the epochs that are no longer remembered one by one: it is
+	// the highest of them. Nothing is taken from an unknown epoch below it.
+	// FloorLast is how far that epoch had got, so that it can go on; 0 is unknown.
+	Floor, FloorLast uint64
+	// Silent is the time since its last message was dropped. Unheard is the same,
+	// or the time since a peer last spoke of it if that is less. Both count only
+	// while the node runs, so no clock can make it forget early.
 	Silent, Unheard time.Duration
+	// GapsOnly is set if this node has never had a message of the publisher.
+	GapsOnly bool
+
+	newest uint64 // the highest epoch from which anything was taken
 }
 
 func (p *Publisher) retained() bool { return slices.ContainsFunc(p.Epochs, (*State).retained) }
 
 // Ledger is the state of every stream of one topic. The zero Ledger is empty.
+// Only the topic's store changes it; the others get a View.
 type Ledger struct {
 	publishers map[peer.ID]*Publisher
 	streams    map[ID]*State
-	version    uint64
-	withdrawn  uint64
+	wanting    map[ID]*State // those with something Wanted
+	unsynced   map[ID]*State // those with Synced below Last
+
+	changes   list.List // of every *State, the most recently changed last
+	version   uint64
+	withdrawn uint64 // counts the times that peers needed a whole new list of heads
+	collapsed int    // epochs that have gone into a floor since the last such time
+}
+
+// View is a Ledger for those who only read it.
+type View interface {
+	Get(ID) *State
+	Last(ID) uint64
+	Newest(peer.ID) uint64
+	Closed(id ID, fresh bool) bool
+	Room() int
+	Publishers() []*Publisher
+	Wanting() []*State
+	ChangedSince(Mark) bool
+	Since(Mark) (heads []Head, all bool, now Mark)
+	Head(ID) (Head, bool)
 }
 
 // Get returns the state of a stream, or nil. The caller must not change it.
@@ -66,194 +91,200 @@ func (l *Ledger) Last(id ID) uint64 {
 	if s := l.streams[id]; s != nil {
 		return s.Last
 	}
+	if p := l.publishers[id.Publisher]; p != nil && p.Floor == id.Epoch {
+		return p.FloorLast
+	}
 	return 0
 }
 
-// Knows reports whether anything was ever taken from a publisher.
-func (l *Ledger) Knows(publisher peer.ID) bool { return l.publishers[publisher] != nil }
-
-// Heard reports whether a message of a publisher's, and not just a gap, was taken
-// in the last days.
+// Heard reports whether a message of a publisher's was ever taken, and not just gaps.
 func (l *Ledger) Heard(publisher peer.ID) bool {
 	p := l.publishers[publisher]
-	return p != nil && p.Silent < AnnounceFor
+	return p != nil && !p.GapsOnly
 }
 
-// Newest returns the highest epoch known of a publisher, or 0.
-func (l *Ledger) Newest(publisher peer.ID) (epoch uint64) {
+// Newest returns the highest epoch from which anything of a publisher's was taken, or 0.
+func (l *Ledger) Newest(publisher peer.ID) uint64 {
 	if p := l.publishers[publisher]; p != nil {
-		epoch = p.Floor
-		for _, s := range p.Epochs {
-			epoch = max(epoch, s.Epoch)
-		}
+		return p.newest
 	}
-	return epoch
+	return 0
 }
 
-// Closed reports whether nothing may be taken from a stream: it is below its
-// publisher's floor and nobody says that it is fresh, or the ledger is full.
+// Closed reports whether a stream lies under its publisher's floor, so that to
+// take from it might repeat messages. fresh is the publisher's own word that it
+// is writing the stream now, as it would after a wipe with its clock behind.
 func (l *Ledger) Closed(id ID, fresh bool) bool {
-	if l.streams[id] != nil {
-		return false
-	}
 	p := l.publishers[id.Publisher]
-	return l.Full() || p != nil && id.Epoch <= p.Floor && !fresh
+	known := l.streams[id] != nil || l.Last(id) > 0
+	return !known && !fresh && p != nil && id.Epoch <= p.Floor
 }
 
-// Full reports whether there is no room for another stream.
-func (l *Ledger) Full() bool { return len(l.streams) >= MaxStreams }
-
-// Take records that r was delivered: as messages, or else as a gap. A seal, if
-// given, must reach at least to the end of r.
-func (l *Ledger) Take(id ID, r Range, messages bool, seal []byte) {
-	s := l.touch(id)
-	if r.First > s.Last+1 {
-		s.punch(Range{s.Last + 1, r.First - 1})
-	}
-	if messages {
-		p := l.publishers[id.Publisher]
-		if p.Silent >= AnnounceFor && len(p.Epochs) > 1 {
-			l.withdrawn++ // its other heads are to be sent again
-		}
-		p.Silent, p.Unheard = 0, 0
-	} else {
-		s.punch(r)
-	}
-	s.Last = max(s.Last, r.Last)
-	if seal != nil {
-		s.Seal = seal
-	}
-}
-
-// Drop records that retention has taken a stream up to last.
-func (l *Ledger) Drop(id ID, last uint64) {
-	s := l.touch(id)
-	s.Dropped, s.Last = max(s.Dropped, last), max(s.Last, last)
-	s.punch(Range{1, s.Dropped})
-}
-
-// Damage records that r cannot be read, and Mend that it can again.
-func (l *Ledger) Damage(id ID, r Range) { l.touch(id).punch(r) }
-
-// Mend undoes Damage.
-func (l *Ledger) Mend(id ID, r Range) { l.touch(id).fill(r) }
-
-// SetSeal gives a stream's seal, after a restart.
-func (l *Ledger) SetSeal(id ID, seal []byte) { l.touch(id).Seal = seal }
-
-func (l *Ledger) touch(id ID) *State {
-	s := l.streams[id]
-	if s == nil {
-		p := l.publishers[id.Publisher]
-		if p == nil {
-			// One that is known only by a gap is not passed on.
-			p = &Publisher{ID: id.Publisher, Silent: AnnounceFor}
-			l.Restore(p)
-		}
-		s = &State{Head: Head{ID: id, Fresh: id.Epoch <= p.Floor}}
-		p.Epochs = append(p.Epochs, s)
-		l.streams[id] = s
-	}
-	l.version++
-	s.version = l.version
-	return s
-}
-
-// Restore adds a publisher that Publishers once returned.
-func (l *Ledger) Restore(p *Publisher) {
-	if l.publishers == nil {
-		l.publishers, l.streams = map[peer.ID]*Publisher{}, map[ID]*State{}
-	}
-	l.version++
-	l.publishers[p.ID] = p
-	for _, s := range p.Epochs {
-		s.version, l.streams[s.ID] = l.version, s
-	}
-}
+// Room returns how many more streams of peers fit. One place is kept for the
+// stream of this node.
+func (l *Ledger) Room() int { return max(MaxStreams-1-len(l.streams), 0) }
 
 // Publishers returns every publisher, by ID. The caller must not change them.
 func (l *Ledger) Publishers() []*Publisher {
 	return slices.SortedFunc(maps.Values(l.publishers), func(a, b *Publisher) int { return cmp.Compare(a.ID, b.ID) })
 }
 
-// Mark is a point in a ledger's history. The zero Mark is before all of it.
-type Mark struct{ version, withdrawn uint64 }
-
-// ChangedSince reports whether Since would have anything new.
-func (l *Ledger) ChangedSince(mark Mark) bool { return mark != l.mark() }
-
-func (l *Ledger) mark() Mark { return Mark{l.version, l.withdrawn + 1} }
-
-// Since returns the heads that have changed since a mark, in order, and the new
-// mark. If all is set, they are all the heads, and replace what was sent before.
-func (l *Ledger) Since(mark Mark) (heads []Head, all bool, now Mark) {
-	now = l.mark()
-	if all = mark.withdrawn != now.withdrawn; !all && mark == now {
-		return nil, false, now
+// Wanting returns the streams that have something Wanted, in order.
+func (l *Ledger) Wanting() []*State {
+	if len(l.wanting) == 0 {
+		return nil
 	}
-	for _, s := range l.streams {
-		if s.Last == 0 || !all && s.version <= mark.version || l.publishers[s.Publisher].Silent >= AnnounceFor {
-			continue
-		}
-		head := s.Head
-		if extra := len(head.Holes) - MaxHoles; extra > 0 {
-			head.Holes = slices.Concat([]Range{{head.Holes[0].First, head.Holes[extra].Last}}, head.Holes[extra+1:])
-		}
-		if len(head.Holes) == 0 {
-			head.Seal = nil
-		}
-		heads = append(heads, head)
-	}
-	slices.SortFunc(heads, func(a, b Head) int { return a.Compare(b.ID) })
-	return heads, all, now
+	return slices.SortedFunc(maps.Values(l.wanting), func(a, b *State) int { return a.Compare(b.ID) })
 }
 
-// Age lets time pass, collapses old epochs and forgets departed publishers.
-// spoken says whether a peer still announces a publisher. A stream with a
-// message in the log is never forgotten, nor is own, the one being written.
-func (l *Ledger) Age(elapsed time.Duration, own ID, spoken func(peer.ID) bool) {
-	var idle []*Publisher
-	for _, p := range l.publishers {
-		l.collapse(p, own)
-		if p.retained() || p.ID == own.Publisher && own.Epoch != 0 {
-			continue
-		}
-		if p.Silent < AnnounceFor && p.Silent+elapsed >= AnnounceFor {
-			l.withdrawn++
-		}
-		p.Silent, p.Unheard = p.Silent+elapsed, p.Unheard+elapsed
-		if spoken(p.ID) {
-			p.Unheard = 0
-		}
-		if p.Unheard >= RememberFor {
-			l.forget(p)
-		} else if p.Unheard > 0 {
-			idle = append(idle, p)
-		}
+// Unsynced returns the end of each stream that has grown since it was synced.
+func (l *Ledger) Unsynced() []Position {
+	var ends []Position
+	for id, s := range l.unsynced {
+		ends = append(ends, Position{id, s.Last})
 	}
-	if len(l.streams) > MaxStreams*3/4 {
-		slices.SortFunc(idle, func(a, b *Publisher) int { return cmp.Or(cmp.Compare(b.Unheard, a.Unheard), cmp.Compare(a.ID, b.ID)) })
-		for ; len(idle) > 0 && len(l.streams) > MaxStreams*3/4; idle = idle[1:] {
-			l.forget(idle[0])
-		}
-	}
+	return ends
 }
 
-func (l *Ledger) collapse(p *Publisher, own ID) {
-	// Only from the front, so that the floor never passes over an epoch that
-	// arrived in order and is still wanted.
-	for len(p.Epochs) > MaxEpochs && !p.Epochs[0].retained() && p.Epochs[0].ID != own {
-		p.Floor = max(p.Floor, p.Epochs[0].Epoch)
-		delete(l.streams, p.Epochs[0].ID)
-		p.Epochs = slices.Delete(p.Epochs, 0, 1)
-		l.withdrawn++
-	}
+// Take records that the messages r are in the log. A seal, if given, must reach
+// at least to the end of r.
+func (l *Ledger) Take(id ID, r Range, seal []byte) {
+	s, p := l.extend(id, r, seal)
+	s.lastMessage = max(s.lastMessage, r.Last)
+	p.GapsOnly = false
+	p.Unheard = 0
+	l.setSilent(p, 0)
 }
 
-func (l *Ledger) forget(p *Publisher) {
+// TakeGap records that r has been given up.
+func (l *Ledger) TakeGap(id ID, r Range, seal []byte) {
+	s, _ := l.extend(id, r, seal)
+	s.Holes = s.Holes.With(r)
+}
+
+func (l *Ledger) extend(id ID, r Range, seal []byte) (*State, *Publisher) {
+	s := l.open(id)
+	p := l.publishers[id.Publisher]
+	if r.First > s.Last+1 {
+		s.Holes = s.Holes.With(Range{s.Last + 1, r.First - 1})
+	}
+	if id.Epoch < p.newest && s.lateFrom == 0 {
+		s.lateFrom = r.First
+	}
+	p.newest = max(p.newest, id.Epoch)
+	if s.Synced >= s.Last {
+		l.unsynced[id] = s
+	}
+	s.Last = max(s.Last, r.Last)
+	if seal != nil {
+		s.Seal = seal
+	}
+	l.changed(s)
+	return s, p
+}
+
+// open returns the state of a stream, which it adds if need be.
+func (l *Ledger) open(id ID) *State {
+	if s := l.streams[id]; s != nil {
+		return s
+	}
+	p := l.publisher(id.Publisher)
+	s := NewState(id, l.Last(id), nil)
+	p.Epochs = append(p.Epochs, s)
+	l.streams[id] = s
+	return s
+}
+
+func (l *Ledger) publisher(id peer.ID) *Publisher {
+	if l.publishers[id] == nil {
+		l.Restore(&Publisher{ID: id, GapsOnly: true})
+	}
+	return l.publishers[id]
+}
+
+// NewState returns the state of a stream that retention has taken up to dropped,
+// and that has got no further.
+func NewState(id ID, dropped uint64, seal []byte) *State {
+	s := &State{Head: Head{ID: id, Last: dropped, Synced: dropped, Seal: seal}, Dropped: dropped}
+	if dropped > 0 {
+		s.Holes = Ranges{{1, dropped}}
+	}
+	return s
+}
+
+// Restore adds a publisher that was saved, with epochs from NewState.
+func (l *Ledger) Restore(p *Publisher) {
+	if l.publishers == nil {
+		l.publishers = map[peer.ID]*Publisher{}
+		l.streams = map[ID]*State{}
+		l.wanting = map[ID]*State{}
+		l.unsynced = map[ID]*State{}
+	}
+	l.publishers[p.ID] = p
+	p.newest = p.Floor
 	for _, s := range p.Epochs {
-		delete(l.streams, s.ID)
+		l.streams[s.ID] = s
+		l.changed(s)
+		if s.Last > 0 {
+			p.newest = max(p.newest, s.Epoch)
+		}
 	}
-	delete(l.publishers, p.ID)
-	l.withdrawn++
+}
+
+// update changes a stream, unless it has gone into a floor meanwhile.
+func (l *Ledger) update(id ID, change func(*State)) {
+	s := l.streams[id]
+	if s == nil {
+		return
+	}
+	change(s)
+	if s.Dropped > 0 {
+		s.Holes = s.Holes.With(Range{1, s.Dropped})
+		s.Wanted = s.Wanted.Without(Range{1, s.Dropped})
+	}
+	if len(s.Wanted) > 0 {
+		l.wanting[id] = s
+	} else {
+		delete(l.wanting, id)
+	}
+	if s.Synced >= s.Last {
+		delete(l.unsynced, id)
+	}
+	l.changed(s)
+}
+
+// Drop records that retention has taken a stream up to last.
+func (l *Ledger) Drop(id ID, last uint64) {
+	l.update(id, func(s *State) { s.Dropped = max(s.Dropped, min(last, s.Last)) })
+}
+
+// Sync records that a stream is flushed to disk up to a position.
+func (l *Ledger) Sync(to Position) {
+	l.update(to.ID, func(s *State) { s.Synced = max(s.Synced, min(to.Seq, s.Last)) })
+}
+
+// Suspect records that reading r has failed. It still counts as held.
+func (l *Ledger) Suspect(id ID, r Range) {
+	l.update(id, func(s *State) { s.Wanted = s.Wanted.With(r) })
+}
+
+// Damage records that the stored bytes of r are wrong, or gone.
+func (l *Ledger) Damage(id ID, r Range) {
+	l.update(id, func(s *State) {
+		s.Wanted = s.Wanted.With(r)
+		s.Holes = s.Holes.With(r)
+	})
+}
+
+// Mend undoes Suspect and Damage.
+func (l *Ledger) Mend(id ID, r Range) {
+	l.update(id, func(s *State) {
+		s.Wanted = s.Wanted.Without(r)
+		s.Holes = s.Holes.Without(r)
+	})
+}
+
+// SetSeal gives a stream's seal, which was read back from the log.
+func (l *Ledger) SetSeal(id ID, seal []byte) {
+	l.update(id, func(s *State) { s.Seal = seal })
 }

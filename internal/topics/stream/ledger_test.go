@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"testing"
 	"time"
@@ -17,9 +18,9 @@ func TestHolesMatchASet(t *testing.T) {
 			first := 1 + r.Uint64N(55)
 			span, punch := Range{first, first + r.Uint64N(6)}, r.IntN(2) == 0
 			if punch {
-				head.punch(span)
+				head.Holes = head.Holes.With(span)
 			} else {
-				head.fill(span)
+				head.Holes = head.Holes.Without(span)
 			}
 			for n := span.First; n <= span.Last; n++ {
 				missing[n] = punch
@@ -34,7 +35,7 @@ func TestHolesMatchASet(t *testing.T) {
 func TestEpochsRiseWhateverTheClockDoes(t *testing.T) {
 	r, epoch := rand.New(rand.NewPCG(1, 0)), uint64(0)
 	for range 1000 {
-		next := NewEpoch(time.Unix(r.Int64N(4e9)-1e9, 0), epoch, r.Uint32())
+		next := NewEpoch(time.Unix(r.Int64N(4e9)-1e9, 0), epoch, r.Uint64())
 		testkit.Equal(t, next > epoch, true)
 		epoch = next
 	}
@@ -45,7 +46,7 @@ func nobody(peer.ID) bool { return false }
 func TestOldEpochsCollapseIntoAFloor(t *testing.T) {
 	var l Ledger
 	for epoch := uint64(10); epoch < 1000; epoch++ {
-		l.Take(at(epoch), Range{1, 5}, true, nil)
+		l.Take(at(epoch), Range{1, 5}, nil)
 		l.Drop(at(epoch), 5)
 		l.Age(time.Second, ID{}, nobody)
 	}
@@ -56,8 +57,8 @@ func TestOldEpochsCollapseIntoAFloor(t *testing.T) {
 
 	// A wiped node whose clock is behind says that its low epoch is new, and is believed.
 	testkit.Equal(t, l.Closed(at(5), true), false)
-	l.Take(at(5), Range{1, 1}, true, nil)
-	testkit.Equal(t, l.Get(at(5)).Fresh, true)
+	l.Take(at(5), Range{1, 1}, nil)
+	testkit.Equal(t, l.Closed(at(5), false), false)
 }
 
 func at(epoch uint64) ID { return ID{"a", epoch} }
@@ -65,16 +66,17 @@ func at(epoch uint64) ID { return ID{"a", epoch} }
 func TestAFullLedgerTakesNoNewStreamAndGoesOnWithTheOld(t *testing.T) {
 	var l Ledger
 	for epoch := range uint64(MaxStreams) {
-		l.Take(ID{"a", epoch + 1}, Range{1, 1}, true, nil)
+		l.Take(ID{"a", epoch + 1}, Range{1, 1}, nil)
 	}
-	testkit.Equal(t, l.Closed(ID{"b", 1}, true), true)
+	l.Age(time.Second, ID{}, nobody)
+	testkit.Equal(t, l.Room(), 0)
 	testkit.Equal(t, l.Closed(ID{"a", 1}, false), false)
 }
 
 func TestADepartedPublisherIsForgottenOnceNobodySpeaksOfIt(t *testing.T) {
 	var l Ledger
 	id := at(1)
-	l.Take(id, Range{1, 5}, true, nil)
+	l.Take(id, Range{1, 5}, nil)
 	l.Age(2*RememberFor, ID{}, nobody)
 	testkit.Equal(t, l.Last(id), 5) // its messages are still retained
 	_, _, mark := l.Since(Mark{})
@@ -84,5 +86,55 @@ func TestADepartedPublisherIsForgottenOnceNobodySpeaksOfIt(t *testing.T) {
 	heads, all, _ := l.Since(mark)
 	testkit.Equal(t, len(heads) == 0 && all && l.Last(id) == 5, true)
 	l.Age(RememberFor, ID{}, nobody)
-	testkit.Equal(t, l.Knows("a"), false)
+	testkit.Equal(t, l.Heard("a"), false)
+}
+
+func TestEpochsWithinOneSecondSortByTime(t *testing.T) {
+	now := time.Unix(1e9, 0)
+	first := NewEpoch(now, 0, 1<<22-1)
+	testkit.Equal(t, NewEpoch(now.Add(2*time.Millisecond), 0, 0) > first, true)
+	testkit.Equal(t, first>>32, 1e9)
+}
+
+func TestExpiredPublishersMakeRoomAndAreNotTakenAgain(t *testing.T) {
+	var l Ledger
+	for i := range MaxStreams {
+		id := ID{peer.ID(fmt.Sprintf("%05d", i)), 7}
+		l.Take(id, Range{1, 3}, nil)
+		l.Drop(id, 3)
+	}
+	_, _, mark := l.Since(Mark{})
+	l.Age(time.Second, ID{}, func(peer.ID) bool { return true })
+	testkit.Equal(t, l.Room(), MaxStreams/4-1)
+	heads, all, _ := l.Since(mark)
+	testkit.Equal(t, all && len(heads) == MaxStreams*3/4, true)
+
+	// One that is now only a floor goes on from where it was.
+	id := ID{"00000", 7}
+	testkit.Equal(t, l.Get(id), nil)
+	testkit.Equal(t, l.Last(id), 3)
+	testkit.Equal(t, l.Closed(id, false), false)
+	l.Take(id, Range{4, 4}, nil)
+	testkit.Equal(t, fmt.Sprint(l.Get(id).Holes), "[{1 3}]")
+}
+
+func TestMessagesAfterALaterEpochAreLate(t *testing.T) {
+	var l Ledger
+	l.Take(at(1), Range{1, 3}, nil)
+	l.Take(at(2), Range{1, 1}, nil)
+	l.Take(at(1), Range{4, 6}, nil)
+	testkit.Equal(t, l.Get(at(1)).Late(3), false)
+	testkit.Equal(t, l.Get(at(1)).Late(4), true)
+	testkit.Equal(t, l.Get(at(2)).Late(1), false)
+}
+
+func TestAGapIsPassedOnForTheRestOfItsTime(t *testing.T) {
+	var l Ledger
+	l.Backdate("a", AnnounceFor-time.Hour)
+	l.TakeGap(at(1), Range{1, 3}, []byte("seal"))
+	head, announced := l.Head(at(1))
+	testkit.Equal(t, announced && head.Silent == AnnounceFor-time.Hour, true)
+	l.Age(time.Hour, ID{}, nobody)
+	_, announced = l.Head(at(1))
+	testkit.Equal(t, announced, false)
 }

@@ -1,11 +1,11 @@
 // Package stream numbers messages. A stream is what one publisher sent to one
-// topic in one run, numbered from 1; a Ledger is how far a node has got with
-// each. The package is pure, and imports nothing else of Muster's.
+// topic in one run, numbered from 1. The run is named by its epoch. A Ledger is
+// how far a node has got with each stream. The package is pure, and imports
+// nothing else of Muster's.
 package stream
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -22,34 +22,60 @@ func (id ID) Compare(other ID) int {
 	return cmp.Or(cmp.Compare(id.Publisher, other.Publisher), cmp.Compare(id.Epoch, other.Epoch))
 }
 
-// NewEpoch returns the epoch for a run. Its high half is the time, or just past
-// the previous epoch if the clock has gone back, so epochs sort in order. Its
-// low half is random, so a wiped or restored folder never reuses one.
-func NewEpoch(now time.Time, previous uint64, random uint32) uint64 {
-	return max(uint64(max(now.Unix(), 0)), previous>>32+1)<<32 | uint64(random)
+// The low bits of an epoch are random. The 10 above them count 1,024ths of a
+// second, and the top 32 are the Unix time.
+const epochRandomBits = 22
+
+// NewEpoch returns the epoch for a run that begins now.
+//
+// It is the time, so that epochs sort in order even if the publisher has lost its
+// log. If the clock has gone back, it is just past the previous epoch instead. Its
+// random part keeps a restored folder from ever using an epoch twice.
+func NewEpoch(now time.Time, previous, random uint64) uint64 {
+	seconds := uint64(max(now.Unix(), 0))
+	fraction := uint64(now.Nanosecond()) << 10 / uint64(time.Second)
+	tick := max(seconds<<10|fraction, previous>>epochRandomBits+1)
+	return tick<<epochRandomBits | random%(1<<epochRandomBits)
 }
 
 // MaxSeq is far above any real number, and keeps arithmetic from overflowing.
 const MaxSeq = 1 << 62
 
-// Range is the numbers from First to Last, both included.
-type Range struct{ First, Last uint64 }
+// Position is one number of one stream.
+type Position struct {
+	ID
+	Seq uint64
+}
+
+// Key is the hash of an idempotency key.
+type Key [16]byte
+
+// Keyed ties a key to the last message that was published under it.
+type Keyed struct {
+	Key Key
+	Seq uint64
+}
 
 // Head says that a node holds a stream from 1 to Last, less Holes.
 type Head struct {
 	ID
 	Last  uint64
-	Holes []Range // sorted and apart
-	Seal  []byte  // the publisher's signed word that Last was reached
-	Fresh bool    // the epoch is new, whatever a floor says
+	Holes Ranges
+	// Seal is the publisher's signed word that the stream reached Last.
+	Seal []byte
+	// Synced is how far the stream is flushed to that node's disk.
+	Synced uint64
+	// Silent is for how long no message of the publisher has been held there, or
+	// by the node that told it of the publisher.
+	Silent time.Duration
+	// Fresh is set by a publisher on the epochs of its present run.
+	Fresh bool
 }
 
 // Next returns the first number from seq on that is held, or Last+1.
 func (h *Head) Next(seq uint64) uint64 {
-	for _, hole := range h.Holes {
-		if hole.First <= seq && seq <= hole.Last {
-			seq = hole.Last + 1
-		}
+	if hole, ok := h.Holes.Find(seq); ok {
+		seq = hole.Last + 1
 	}
 	return min(seq, h.Last+1)
 }
@@ -57,29 +83,10 @@ func (h *Head) Next(seq uint64) uint64 {
 // Holds reports whether message seq is held.
 func (h *Head) Holds(seq uint64) bool { return seq <= h.Last && h.Next(seq) == seq }
 
-// punch adds r to the holes.
-func (h *Head) punch(r Range) {
-	h.Holes = slices.DeleteFunc(slices.Clone(h.Holes), func(hole Range) bool {
-		touches := hole.First <= r.Last+1 && r.First <= hole.Last+1
-		if touches {
-			r = Range{min(r.First, hole.First), max(r.Last, hole.Last)}
-		}
-		return touches
-	})
-	i, _ := slices.BinarySearchFunc(h.Holes, r, func(a, b Range) int { return cmp.Compare(a.First, b.First) })
-	h.Holes = slices.Insert(h.Holes, i, r)
-}
-
-// fill takes r out of the holes.
-func (h *Head) fill(r Range) {
-	var holes []Range
-	for _, hole := range h.Holes {
-		if hole.First < r.First {
-			holes = append(holes, Range{hole.First, min(hole.Last, r.First-1)})
-		}
-		if hole.Last > r.Last {
-			holes = append(holes, Range{max(hole.First, r.Last+1), hole.Last})
-		}
+// LastHeld returns the highest number that is held, or 0.
+func (h *Head) LastHeld() uint64 {
+	if hole, ok := h.Holes.Find(h.Last); ok {
+		return hole.First - 1
 	}
-	h.Holes = holes
+	return h.Last
 }

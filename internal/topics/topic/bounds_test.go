@@ -9,59 +9,41 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	. "github.com/muster/muster/internal/testkit"
-	"github.com/muster/muster/internal/topics/msglog"
+	"github.com/muster/muster/internal/testkit/memdisk"
+	"github.com/muster/muster/internal/topics/store"
 	"github.com/muster/muster/internal/topics/stream"
 	"github.com/muster/muster/internal/wire"
 )
 
-func TestWantsDoNotPileUpForAPeerThatNeverReads(t *testing.T) {
-	e, topic := newEngine(t)
-	m := connect(t, e, "deaf")
-	for round := range 5 {
-		frame := &wire.Sync{Topic: "t", Replace: true, Complete: true}
-		for i := range 100 {
-			frame.Heads = append(frame.Heads, &wire.Head{Publisher: []byte(ID(fmt.Sprint(round, "-", i))), Epoch: 1, Last: 1})
-		}
-		m.send(frame)
-	}
-	m.send(&wire.Sync{}) // the pipe takes this once the last has been handled
-	topic.mu.Lock()
-	defer topic.mu.Unlock()
-	Equal(t, len(topic.feeds), 1)
-	for _, f := range topic.feeds {
-		Equal(t, len(f.wants), 100)
-	}
-}
-
 func TestAnAuthorThatCannotBeStoredIsCountedAndBlocksNoReader(t *testing.T) {
 	_, topic := newEngine(t)
-	_, err := topic.Record(peer.ID(strings.Repeat("x", wire.MaxID+1)), []byte("1"))
+	_, err := topic.Record(t.Context(), peer.ID(strings.Repeat("x", wire.MaxID+1)), []byte("1"))
 	Contains(t, fmt.Sprint(err), "too long")
-	Must(topic.Record(ID("a"), []byte("2")))
-	expect(t, topic.ReadOldest(), "2")
+	Must(topic.Record(t.Context(), ID("a"), []byte("2")))
+	expect(t, oldest(t, topic), "2")
 	Equal(t, topic.Stats().Missed, 1)
 }
 
 func TestAStoredBatchThatMakesNoSenseIsAGap(t *testing.T) {
 	_, topic := newEngine(t)
-	topic.mu.Lock()
-	err := topic.store(time.Now(), msglog.Batch, theirs, stream.Range{First: 1, Last: 3}, []byte("nonsense"), nil, msglog.Notes{})
-	topic.mu.Unlock()
+	topic.monitor.Lock()
+	_, err := topic.store.Append(store.Item{Kind: store.Batch, Stream: theirs, Range: stream.Range{First: 1, Last: 3}, Body: []byte("nonsense")})
+	topic.monitor.Unlock()
 	Check(t, err)
-	Must(topic.Record(ID("a"), []byte("next")))
-	r := topic.ReadOldest()
+	Must(topic.Record(t.Context(), ID("a"), []byte("next")))
+	r := oldest(t, topic)
 	Equal(t, *Must(r.Next(Context(t))).Gap, stream.Range{First: 1, Last: 3})
 	expect(t, r, "next")
 }
 
-func TestTopicsAreBounded(t *testing.T) {
-	e, topic := newEngine(t)
-	e.mu.Lock()
+func TestTopicsAreBoundedAndIdleOnesHoldNoDescriptor(t *testing.T) {
+	medium := memdisk.New(time.Now)
+	e, topic := openEngine(t, testConfig("/data", medium.Mount()))
 	for i := range MaxTopics - 1 {
-		e.topics[fmt.Sprint(i)] = topic // a log for each would only be slow
+		Must(Must(e.Follow(fmt.Sprint(i))).Record(Context(t), ID("a"), nil))
 	}
-	e.mu.Unlock()
 	_, err := e.Follow("one-more")
 	Is(t, err, ErrTooMany)
 	Equal(t, Must(e.Follow("t")), topic)
+	Eventually(t, func() error { return Expect(medium.OpenFiles() == 0, "%d files are open", medium.OpenFiles()) })
 }

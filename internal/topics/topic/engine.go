@@ -1,10 +1,14 @@
-// Package topic joins the logs, catch-up and the network: it publishes, serves
-// each peer what it asks for, and feeds readers.
+// Package topic joins each topic's store, replicator and publisher, and connects
+// them to peers and readers.
 //
-// Nothing is queued for a peer or a reader. Each is a position in the log, so a
-// slow one costs no memory and holds up nobody.
+// Each topic has one lock, which guards all three parts. It is never held across a
+// call to the disk, the network, the validator or a logger. Whatever may wait for a
+// disk runs in a goroutine of that topic's, so a topic whose disk stalls holds up no
+// other topic, no connection and no caller past its context.
 //
-// Of Muster's packages it imports batch, catchup, msglog, stream and wire.
+// Locks are taken in this order: the engine's, a topic's, a session's.
+//
+// Of Muster's packages it imports the others in its folder but plain, and disk and wire.
 package topic
 
 import (
@@ -15,35 +19,39 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/muster/muster/internal/topics/msglog"
+	"github.com/muster/muster/internal/disk"
+	"github.com/muster/muster/internal/topics/publisher"
+	"github.com/muster/muster/internal/topics/sched"
+	"github.com/muster/muster/internal/topics/store"
 )
 
-// The bounds on topics.
-const (
-	MaxTopics    = 1024
-	MaxName      = 128
-	maxPlainName = 512
-)
+// MaxTopics bounds the topics of one node.
+const MaxTopics = 1024
 
 // Errors that callers tell apart.
 var (
-	ErrClosed     = errors.New("the node is stopping")
-	ErrInvalid    = errors.New("invalid")
-	ErrTooMany    = fmt.Errorf("a node follows at most %d topics; drop one first", MaxTopics)
-	ErrUnfollowed = errors.New("the topic is no longer followed")
-	ErrStorage    = errors.New("the message log cannot be written")
-	ErrCursor     = errors.New("the cursor is not usable here")
-	ErrProtocol   = errors.New("it broke the protocol")
-	ErrAcks       = errors.New("too few nodes confirmed in time")
+	ErrClosed      = errors.New("the node is stopping")
+	ErrInvalid     = errors.New("invalid")
+	ErrTooMany     = fmt.Errorf("a node follows at most %d topics; drop one first", MaxTopics)
+	ErrUnfollowed  = errors.New("the topic is no longer followed")
+	ErrStorage     = errors.New("the message log cannot be written")
+	ErrCursor      = errors.New("the cursor is not usable here")
+	ErrProtocol    = errors.New("it broke the protocol")
+	ErrUnconfirmed = publisher.ErrUnconfirmed
+)
+
+// The codes of OnTrouble.
+const (
+	TroubleDamage   = "log-damaged"
+	TroubleDisk     = "storage-error"
+	TroubleForged   = "forged-message"
+	TroubleRejected = "message-rejected"
+	TroubleGap      = "gap"
 )
 
 // Config is what an Engine needs.
@@ -51,69 +59,63 @@ type Config struct {
 	Dir       string
 	Key       crypto.PrivKey
 	Self      peer.ID
-	Retention msglog.Retention
+	Retention store.Retention
+	GapAfter  time.Duration
+	Topics    []string // are followed, beside those that have a log
 	Plain     []string // topics that are only logged here, for their readers
-	// Validate, if set, sees each message from a peer once, before it is stored.
+	// Validate, if set, sees each message from a peer before it is stored.
 	Validate func(Message) error
-	// OnProgress is called, with locks held, when CaughtUp may have become true.
-	OnProgress func()
-	// OnTrouble hears of damage and of forged or rejected messages.
-	OnTrouble func(code, message string)
-	Now       func() time.Time
+
+	// These are called with a topic's lock held, so they must not block or log.
+	// OnProgress says that CaughtUp may have become true, and OnStall that Stalled
+	// has changed. OnTrouble tells of something that an operator should know.
+	OnProgress, OnStall func()
+	OnTrouble           func(code, message string)
+
+	FS        disk.FS
+	Scheduler sched.Scheduler
+	// Clock is the wall clock, for what is published.
+	Clock func() time.Time
 }
 
 // Engine is all the topics of one node.
 type Engine struct {
-	cfg      Config
-	draining atomic.Bool
-	absent   atomic.Bool
-	trim     chan struct{}
-	cancel   context.CancelFunc
-	wg       sync.WaitGroup
+	cfg     Config
+	started time.Time
 
-	opening sync.Mutex // held while a log is made or removed
-
-	mu       sync.RWMutex
+	monitor  sched.Monitor
+	changed  sched.Signal
 	topics   map[string]*Topic
-	sessions map[*session]struct{}
+	removing map[string]*Topic // unfollowed, while their logs are deleted
+	sessions []*session
+	draining bool
 	closed   bool
+
+	members int  // how many peers are known to be connected
+	absent  bool // a member is out of reach
+	// epochFloor is the highest epoch of this node's in a log that has been deleted.
+	epochFloor uint64
+
+	loading
 }
 
-// CheckName says why name cannot be a topic's, or returns nil.
-func CheckName(name string) error {
-	alnum := func(r rune) bool { return r < utf8.RuneSelf && (unicode.IsLetter(r) || unicode.IsDigit(r)) }
-	odd := func(r rune) bool { return !alnum(r) && !strings.ContainsRune("._-:/", r) }
-	if name == "" || len(name) > MaxName || !alnum(rune(name[0])) && name[0] != '_' || strings.ContainsFunc(name, odd) || strings.Contains(name, "..") {
-		return fmt.Errorf("%w topic name %.140q; use up to %d letters, digits and . _ - : /, starting with a letter or digit", ErrInvalid, name, MaxName)
-	}
-	return nil
-}
-
-// CheckPlainName is CheckName for a plain topic, which another network named.
-func CheckPlainName(name string) error {
-	if name == "" || len(name) > maxPlainName || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
-		return fmt.Errorf("%w topic name %.140q; use up to %d bytes of printable text", ErrInvalid, name, maxPlainName)
-	}
-	return nil
-}
-
-// Open follows again every topic that has a log.
-func Open(cfg Config) (*Engine, error) {
-	ctx, cancel := context.WithCancel(context.Background())
-	e := &Engine{cfg: cfg, cancel: cancel, trim: make(chan struct{}, 1), topics: map[string]*Topic{}, sessions: map[*session]struct{}{}}
-	e.absent.Store(true)
-	names, damage, err := msglog.List(e.root(false))
-	e.report(damage)
-	for _, name := range slices.Concat(cfg.Plain, names) {
-		if err == nil {
-			_, err = e.Follow(name)
-		}
-	}
+// Open follows every topic that has a log, and those in cfg. A log that is damaged,
+// or whose disk fails or stalls, is no error: it is reported, and tried again.
+func Open(ctx context.Context, cfg Config) (*Engine, error) {
+	e := &Engine{cfg: cfg, started: cfg.Scheduler.Now(), absent: true, topics: map[string]*Topic{}, removing: map[string]*Topic{}}
+	e.monitor.Scheduler = cfg.Scheduler
+	dirs, err := store.Folders(cfg.FS, e.root(false))
 	if err != nil {
-		return nil, errors.Join(err, e.Close())
+		return nil, fmt.Errorf("cannot list the topics: %w", err)
 	}
-	e.wg.Go(func() { e.retain(ctx) })
-	e.wg.Go(func() { e.flush(ctx) })
+	e.monitor.Lock()
+	e.load(ctx, dirs)
+	tooMany := len(e.topics) > MaxTopics
+	e.monitor.Spawn(e.scrub)
+	e.monitor.Unlock()
+	if tooMany {
+		return nil, errors.Join(ErrTooMany, e.Close())
+	}
 	return e, nil
 }
 
@@ -124,66 +126,55 @@ func (e *Engine) root(plain bool) string {
 	return filepath.Join(e.cfg.Dir, "topics")
 }
 
-func (e *Engine) report(damage []string) {
-	for _, message := range damage {
-		e.cfg.OnTrouble(TroubleDamage, message)
-	}
-}
-
-// The codes of OnTrouble.
-const (
-	TroubleDamage   = "log-damaged"
-	TroubleForged   = "forged-message"
-	TroubleRejected = "message-rejected"
-	TroubleGap      = "gap"
-)
-
 func (e *Engine) get(name string) *Topic {
-	e.mu.RLock()
-	defer e.mu.RUnlock()
+	e.monitor.Lock()
+	defer e.monitor.Unlock()
 	return e.topics[name]
 }
 
 // Topics returns the followed topics, by name.
 func (e *Engine) Topics() []*Topic {
-	e.mu.RLock()
-	defer e.mu.RUnlock()
+	e.monitor.Lock()
+	defer e.monitor.Unlock()
+	return e.sorted()
+}
+
+func (e *Engine) sorted() []*Topic {
 	return slices.SortedFunc(maps.Values(e.topics), func(a, b *Topic) int { return strings.Compare(a.name, b.name) })
 }
 
-// Follow returns a topic, which it starts to follow if need be.
+// Follow returns a topic, which it starts to follow if need be. It does not wait
+// for the topic's log to open; the topic's methods do.
 func (e *Engine) Follow(name string) (*Topic, error) {
-	if t := e.get(name); t != nil {
+	e.monitor.Lock()
+	defer e.monitor.Unlock()
+	if t := e.topics[name]; t != nil {
 		return t, nil
 	}
-	plain := slices.Contains(e.cfg.Plain, name)
-	if err := CheckName(name); err != nil && !plain {
+	if err := CheckName(name); err != nil {
 		return nil, err
 	}
-	e.opening.Lock()
-	defer e.opening.Unlock()
 	switch {
 	case e.closed:
 		return nil, ErrClosed
-	case e.get(name) != nil:
-		return e.get(name), nil
 	case len(e.topics) >= MaxTopics:
 		return nil, ErrTooMany
 	}
-	log, damage, err := msglog.Open(e.root(plain), name, e.cfg.Retention, time.Now())
-	if err != nil {
-		return nil, storageError(err)
-	}
-	e.report(damage)
-	t := newTopic(e, name, log, plain)
+	return e.add(name, e.hasFolder(name)), nil
+}
 
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.topics[name] = t
-	for s := range e.sessions {
-		t.attach(s)
+// add needs the lock. If the log of a topic that is not kept fails to open, the
+// topic is dropped again.
+func (e *Engine) add(name string, kept bool) *Topic {
+	if t := e.topics[name]; t != nil {
+		return t
 	}
-	return t, nil
+	t := newTopic(e, name, kept)
+	e.topics[name] = t
+	delete(e.folders, store.Folder(e.root(t.plain), name))
+	e.opening++
+	e.monitor.Spawn(func() { e.open(t) })
+	return t
 }
 
 // Unfollow stops following a topic, and deletes its log.
@@ -191,55 +182,62 @@ func (e *Engine) Unfollow(name string) error {
 	if err := CheckName(name); err != nil {
 		return err
 	}
-	e.opening.Lock()
-	defer e.opening.Unlock()
-	if e.closed {
-		return ErrClosed
-	}
-	e.mu.Lock()
+	e.monitor.Lock()
+	defer e.monitor.Unlock()
+	e.awaitRemoval(name)
 	t := e.topics[name]
-	delete(e.topics, name)
-	if t != nil {
-		for s := range e.sessions {
-			s.decline(name)
-		}
-	}
-	e.mu.Unlock()
-	if t == nil {
+	switch {
+	case e.closed:
+		return ErrClosed
+	case t == nil:
 		return nil
 	}
-	defer e.cfg.OnProgress()
-	return t.close(ErrUnfollowed, (*msglog.Log).Remove)
+	e.drop(t)
+	e.removing[name] = t
+
+	var epoch uint64
+	var err error
+	e.monitor.Unlocked(func() { epoch, err = t.remove() })
+	e.epochFloor = max(e.epochFloor, epoch)
+	delete(e.removing, name)
+	e.changed.Fire()
+	return err
 }
 
-// SetAbsent says whether a member that may hold messages is out of reach.
-func (e *Engine) SetAbsent(absent bool) { e.absent.Store(absent) }
+// drop takes a topic off the list, and tells the peers. It needs the lock.
+func (e *Engine) drop(t *Topic) {
+	delete(e.topics, t.name)
+	for _, s := range e.sessions {
+		s.decline(t.name)
+	}
+	e.changed.Fire()
+	e.cfg.OnStall()
+}
 
-// CaughtUp reports whether every topic has what each connected peer had when it
-// connected. members is how many peers the caller knows to be connected: the
-// engine may not have met them all yet.
-func (e *Engine) CaughtUp(members int) bool {
-	e.mu.RLock()
-	enough := len(e.sessions) >= members
-	e.mu.RUnlock()
-	return enough && !slices.ContainsFunc(e.Topics(), func(t *Topic) bool { return !t.caughtUp() })
+func (e *Engine) awaitRemoval(name string) {
+	for e.removing[name] != nil {
+		e.monitor.Await(context.Background(), &e.changed)
+	}
 }
 
 // Close closes every log.
 func (e *Engine) Close() error {
-	e.draining.Store(true)
-	e.cancel()
-	e.wg.Wait()
-	e.opening.Lock()
-	defer e.opening.Unlock()
+	e.monitor.Lock()
+	defer e.monitor.Unlock()
 	e.closed = true
+	e.changed.Fire()
 	// Side by side, so that their syncs share commits of the file system.
-	topics := e.Topics()
+	topics := e.sorted()
 	errs := make([]error, len(topics))
-	var wg sync.WaitGroup
 	for i, t := range topics {
-		wg.Go(func() { errs[i] = t.close(ErrClosed, (*msglog.Log).Close) })
+		t.stop(ErrClosed)
+		e.monitor.Spawn(func() {
+			e.useDisk(func() { errs[i] = t.close() })
+		})
 	}
-	wg.Wait()
+	e.monitor.Join()
+	for len(e.removing) > 0 {
+		e.monitor.Await(context.Background(), &e.changed)
+	}
 	return errors.Join(errs...)
 }

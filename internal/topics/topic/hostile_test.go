@@ -1,98 +1,16 @@
 package topic
 
 import (
-	"bufio"
-	"context"
 	"encoding/binary"
 	"io"
-	"net"
 	"testing"
-	"time"
-
-	"google.golang.org/protobuf/proto"
 
 	. "github.com/muster/muster/internal/testkit"
-	"github.com/muster/muster/internal/topics/batch"
-	"github.com/muster/muster/internal/topics/catchup"
-	"github.com/muster/muster/internal/topics/msglog"
 	"github.com/muster/muster/internal/topics/stream"
 	"github.com/muster/muster/internal/wire"
 )
 
 // These tests play an admitted member that breaks the rules.
-
-var theirs = stream.ID{Publisher: ID("publisher"), Epoch: 1}
-
-func newEngine(t testing.TB) (*Engine, *Topic) {
-	e := Must(Open(Config{
-		Dir: t.TempDir(), Key: KeyOf("self"), Self: ID("self"), Retention: msglog.Retention{For: time.Hour, Bytes: 1 << 20},
-		OnProgress: func() {}, OnTrouble: func(string, string) {}, Now: time.Now,
-	}))
-	t.Cleanup(func() { _ = e.Close() })
-	return e, Must(e.Follow("t"))
-}
-
-type pipe struct{ net.Conn }
-
-func (p pipe) Reset() error { return p.Close() }
-
-type member struct {
-	net.Conn
-	t     testing.TB
-	in    *bufio.Reader
-	ended chan struct{}
-	err   error // why, once it has ended
-}
-
-var links uint64
-
-func connect(t testing.TB, e *Engine, name string) *member {
-	ours, far := net.Pipe()
-	m := &member{Conn: far, t: t, in: bufio.NewReader(far), ended: make(chan struct{})}
-	links++
-	source := catchup.Source{Peer: ID(name), Link: links}
-	go func() {
-		m.err = e.Serve(context.Background(), source, pipe{ours}, func() {})
-		close(m.ended)
-	}()
-	t.Cleanup(func() {
-		_ = far.Close()
-		<-m.ended
-	})
-	return m
-}
-
-func (m *member) send(frames ...proto.Message) { Check(m.t, wire.Write(m, frames...)) }
-
-func (m *member) claim(head *wire.Head) {
-	head.Publisher, head.Epoch = []byte(theirs.Publisher), theirs.Epoch
-	m.send(&wire.Sync{Topic: "t", Replace: true, Complete: true, Heads: []*wire.Head{head}})
-}
-
-// asked waits for a want, and returns from where.
-func (m *member) asked() uint64 {
-	Check(m.t, m.SetReadDeadline(time.Now().Add(Patience)))
-	for {
-		var frame wire.Sync
-		if Check(m.t, wire.Read(m.in, &frame, wire.MaxFrame)); len(frame.GetWants()) > 0 && frame.GetWants()[0].GetFrom() > 0 {
-			return frame.GetWants()[0].GetFrom()
-		}
-	}
-}
-
-func signed(signer, topic string, seq uint64, body string) *wire.Sync {
-	encoded, _, err := batch.Encode(nil, batch.Header{Topic: topic, Stream: theirs, Range: stream.Range{First: seq}}, [][]byte{[]byte(body)}, KeyOf(signer))
-	return &wire.Sync{Batch: Must(encoded, err)}
-}
-
-func expect(t *testing.T, r *Reader, bodies ...string) {
-	t.Helper()
-	for _, want := range bodies {
-		m := Must(r.Next(Context(t)))
-		Equal(t, m.Gap, nil)
-		Equal(t, string(m.Data), want)
-	}
-}
 
 func TestAForgedBatchIsRefusedAndFetchedFromAnother(t *testing.T) {
 	e, topic := newEngine(t)
@@ -106,7 +24,7 @@ func TestAForgedBatchIsRefusedAndFetchedFromAnother(t *testing.T) {
 	honest.claim(&wire.Head{Last: 1})
 	Equal(t, honest.asked(), 1)
 	honest.send(signed("publisher", "t", 1, "real"))
-	expect(t, topic.ReadOldest(), "real")
+	expect(t, oldest(t, topic), "real")
 }
 
 func TestReplayedSkippedAndMisdirectedBatchesAreIgnored(t *testing.T) {
@@ -116,16 +34,18 @@ func TestReplayedSkippedAndMisdirectedBatchesAreIgnored(t *testing.T) {
 	m.asked()
 	real := func(seq uint64, body string) *wire.Sync { return signed("publisher", "t", seq, body) }
 	m.send(signed("publisher", "other", 1, "elsewhere"), real(1, "1"), real(1, "1"), real(3, "early"), real(2, "2"), real(1, "1"), real(3, "3"))
-	expect(t, topic.ReadOldest(), "1", "2", "3")
+	expect(t, oldest(t, topic), "1", "2", "3")
 	Equal(t, topic.Stats().Retained, 3)
 }
 
 func TestAnAbsurdHeadMakesNoGapAndBlocksNobody(t *testing.T) {
 	e, topic := newEngine(t)
 	const far = 1 << 60
-	realSeal := Must(wire.Field(signed("publisher", "t", 1, "1").GetBatch(), 1))
-	connect(t, e, "says all is dropped").claim(&wire.Head{Last: far, Holes: []*wire.Range{{First: 1, Last: far}}, Seal: realSeal})
-	Eventually(t, func() error { return Expect(e.CaughtUp(1), "it still believes the head") })
+	falseSeal := Must(wire.Field(signed("forger", "t", far, "1").GetBatch(), 1))
+	connect(t, e, "says all is dropped").claim(&wire.Head{Last: far, Holes: []*wire.Range{{First: 1, Last: far}}, Seal: falseSeal})
+	Eventually(t, func() error {
+		return Expect(e.CaughtUp() && len(topic.Stats().Followers) == 1, "it still believes the head")
+	})
 	Equal(t, topic.Stats().Gaps+topic.Stats().Lag, 0)
 
 	silent := connect(t, e, "never delivers")
@@ -135,7 +55,7 @@ func TestAnAbsurdHeadMakesNoGapAndBlocksNobody(t *testing.T) {
 	honest.claim(&wire.Head{Last: 1})
 	honest.asked()
 	honest.send(signed("publisher", "t", 1, "1"))
-	expect(t, topic.ReadOldest(), "1")
+	expect(t, oldest(t, topic), "1")
 }
 
 func TestWhatNoNodeWouldSendEndsTheConnection(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 
 	. "github.com/muster/muster/internal/testkit"
 	"github.com/muster/muster/internal/topics/batch"
+	"github.com/muster/muster/internal/topics/publisher"
 	"github.com/muster/muster/internal/wire"
 )
 
@@ -15,14 +16,14 @@ var sixteenth = [][]byte{make([]byte, 64<<10)}
 
 func publish(ctx context.Context, topic *Topic, count int) (err error) {
 	for i := 0; i < count && err == nil; i++ {
-		_, _, err = topic.Publish(ctx, sixteenth, "")
+		_, _, err = topic.Publish(ctx, sixteenth, publisher.Options{})
 	}
 	return err
 }
 
 // follow connects a member that wants this node's messages, and reads none yet.
 func follow(t *testing.T, e *Engine, topic *Topic) *member {
-	place, _, err := topic.Publish(t.Context(), sixteenth, "")
+	place, _, err := topic.Publish(t.Context(), sixteenth, publisher.Options{})
 	Check(t, err)
 	m := connect(t, e, "follower")
 	m.send(&wire.Sync{Topic: "t", Follow: true, Wants: []*wire.Want{{Publisher: []byte(ID("self")), Epoch: place.Epoch, From: 1}}})
@@ -50,16 +51,21 @@ func TestAPublisherThatOutrunsAllItsFollowersGoesAtTheirPace(t *testing.T) {
 			go func() { published <- publish(t.Context(), topic, 47) }()
 		}
 		next++
-		time.Sleep(3 * time.Second * (64 << 10) / floorRate) // a link with a third of the floor
+		time.Sleep(3 * time.Second * (64 << 10) / (4 << 20)) // a third of the rate that a minority can hold it to
 	}
 	Check(t, <-published)
 }
 
 func TestEachWriterHasAShareOfTheLogForItsBacklog(t *testing.T) {
 	e, topic := newEngine(t)
-	follow(t, e, topic)
-	Check(t, publish(Context(t), topic, 5))
-	Equal(t, topic.pacer.due.Load(), false)
+	Check(t, publish(Context(t), topic, 1))
+	share := func() uint64 {
+		topic.monitor.Lock()
+		defer topic.monitor.Unlock()
+		bytes, _ := publishing{topic}.Backlog(topic.replicator.Own())
+		return bytes
+	}
+	Equal(t, share(), 512<<10)
 
 	other := connect(t, e, "publisher")
 	other.claim(&wire.Head{Last: 1})
@@ -67,21 +73,5 @@ func TestEachWriterHasAShareOfTheLogForItsBacklog(t *testing.T) {
 	other.send(signed("publisher", "t", 1, "from another writer"))
 	Eventually(t, func() error { return Expect(topic.Stats().Received == 1, "it has not arrived") })
 	Check(t, publish(Context(t), topic, 1))
-	Equal(t, topic.pacer.due.Load(), true)
-}
-
-func TestStalledFollowersCostTheFloorRateAndNoMore(t *testing.T) {
-	for _, c := range []census{{behind: 1, live: 3}, {behind: 2, live: 1}, {behind: 1, live: 2, lagging: 1}} {
-		var p pacer
-		start, passed := time.Unix(1, 0), 0
-		for now := start; now.Sub(start) < 10*time.Second; now = now.Add(time.Millisecond) {
-			// Callers that give up while they wait must leave no debt.
-			for range 64 {
-				if p.admit(now, c, 1<<20) == 0 {
-					passed++
-				}
-			}
-		}
-		Equal(t, passed/10, floorRate>>20)
-	}
+	Equal(t, share(), 256<<10)
 }

@@ -1,53 +1,48 @@
 package topic
 
 import (
+	"context"
 	"errors"
-	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/muster/muster/internal/topics/batch"
-	"github.com/muster/muster/internal/topics/msglog"
+	"github.com/muster/muster/internal/topics/publisher"
 	"github.com/muster/muster/internal/topics/stream"
 	"github.com/muster/muster/internal/wire"
 )
 
-// Record logs a message of a plain topic for this node's readers.
-func (t *Topic) Record(from peer.ID, data []byte) (msglog.Place, error) {
-	buf := buffers.Get().(*[]byte)
-	defer buffers.Put(buf)
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	h := t.nextHeader()
-	own := h.Stream
-	h.Stream.Publisher = from
-	encoded, _, err := batch.Encode(*buf, h, [][]byte{data}, nil)
+// Record logs a message of a plain topic for this node's readers. The log numbers
+// it in this node's own stream, whoever wrote it.
+func (t *Topic) Record(ctx context.Context, from peer.ID, data []byte) (place stream.Position, err error) {
 	if len(from) > wire.MaxID {
 		err = errors.New("the author's ID is too long") // it could not be read back
-	} else if err == nil {
-		err = t.store(time.Now(), msglog.Batch, own, stream.Range{First: h.First, Last: h.First}, encoded, nil, msglog.Notes{})
+	} else {
+		place, _, err = t.Publish(ctx, [][]byte{data}, publisher.Options{Author: &from})
 	}
+
+	t.monitor.Lock()
+	defer t.monitor.Unlock()
 	switch {
 	case err != nil:
-		t.stats.Missed++
-	case from == own.Publisher:
-		t.stats.Published++
+		t.counts.Missed++
+	case from == t.cfg.Self:
+		t.counts.Published++
 	default:
-		t.stats.Received++
+		t.counts.Received++
 	}
-	return msglog.Place{Epoch: own.Epoch, Seq: h.First}, err
+	return place, err
 }
 
 // Reject counts a message that the application's validator refused.
 func (t *Topic) Reject(from peer.ID, why error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.noteRejected(1, from, why)
+	t.monitor.Lock()
+	defer t.monitor.Unlock()
+	t.countRejected(1, from, why)
 }
 
 // Miss counts a message of a plain topic that GossipSub dropped.
 func (t *Topic) Miss() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.stats.Missed++
+	t.monitor.Lock()
+	defer t.monitor.Unlock()
+	t.counts.Missed++
 }

@@ -1,208 +1,224 @@
 package topic
 
 import (
-	"fmt"
+	"context"
 	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/muster/muster/internal/topics/batch"
-	"github.com/muster/muster/internal/topics/catchup"
-	"github.com/muster/muster/internal/topics/msglog"
-	"github.com/muster/muster/internal/topics/stream"
+	"github.com/muster/muster/internal/topics/replicator"
+	"github.com/muster/muster/internal/topics/sched"
+	"github.com/muster/muster/internal/topics/store"
 	"github.com/muster/muster/internal/wire"
 )
 
-// maxFetches bounds the repairs that one peer can have waiting here. It asks
-// again for what is left out.
-const maxFetches = 4096
+const (
+	// maxIntake is how many bytes may wait for a topic's store, before the
+	// connections that bring more are made to wait.
+	maxIntake = 512 << 10
+	// intakePatience is how long they wait for a store that does not move. After that
+	// the topic's batches are dropped, to be asked for again, and other topics go on.
+	intakePatience = 500 * time.Millisecond
+)
+
+// intake is what has come from peers, on its way through the validator to the store.
+type intake struct {
+	queue     []arrival
+	bytes     int       // of the queue, and of what the worker has taken from it
+	busySince time.Time // when the worker took that
+	room      sched.Signal
+	worker    *sched.Worker
+}
+
+// arrival is a batch or a gap.
+type arrival struct {
+	store.Item
+	use      replicator.Use
+	batch    batch.Batch
+	buffer   *[]byte // from the pool, if the body lies in it
+	rejected error   // why the validator rejected the first message that it did
+}
+
+func (a *arrival) size() int {
+	if a.buffer != nil {
+		return max(cap(*a.buffer), len(a.Body))
+	}
+	return len(a.Body)
+}
 
 // control takes in a frame that is not a batch. An error ends the connection.
-func (t *Topic) control(from catchup.Source, m *wire.Sync) error {
-	heads, err := decodeHeads(m.GetHeads())
-	if err != nil {
-		return err
+func (t *Topic) control(from replicator.Source, m *wire.Sync) error {
+	t.monitor.Lock()
+	defer t.monitor.Unlock()
+	if !t.isOpen() {
+		return nil // once it opens, it asks each peer anew
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	f := t.feeds[from]
-	if t.err != nil || f == nil {
-		return nil
-	}
-	if m.GetUnfollow() {
-		*f = feed{topic: t, session: f.session, queued: f.queued, follow: f.follow, answered: true, ownNext: 1}
-	}
-	if m.GetUnfollow() || m.GetReplace() {
-		t.machine.Gone(from)
-		f.wants = nil // or they would pile up for a peer that never reads
-	}
-	if m.GetFollow() || m.GetReplace() && !f.follows {
-		f.follows, f.mark = true, stream.Mark{}
-		f.sendHeads()
-	}
-	if m.GetConfirm() {
-		f.sendHeads()
-	}
-	for i := range heads {
-		// Nobody is ahead of this node in its own stream.
-		if h := &heads[i]; h.ID == t.own {
-			h.Last = min(h.Last, t.log.Ledger.Last(t.own))
-			f.ownNext = max(f.ownNext, h.Last+1)
-		}
-	}
-	if f.follows && (len(heads) > 0 || m.GetComplete()) {
-		if err := t.machine.Heads(from, heads, m.GetComplete()); err != nil {
-			return err
-		}
-		f.answered = f.answered || m.GetComplete()
-	}
-	if len(heads) > 0 || m.GetComplete() || m.GetUnfollow() || m.GetReplace() {
-		t.step()
-		t.heard.fire()
-	}
-	return f.serve(m)
+	err := t.replicator.Receive(t.monitor.Now(), from, m)
+	t.step()
+	t.peersChanged()
+	return err
 }
 
-func (f *feed) serve(m *wire.Sync) error {
-	for _, w := range m.GetWants() {
-		id, err := decodeStream(w.GetPublisher(), w.GetEpoch(), w.GetFrom())
-		if err != nil {
-			return err
-		}
-		old := f.serving[id.Publisher]
-		delete(f.serving, id.Publisher)
-		if old != nil && old.active {
-			f.active = slices.DeleteFunc(f.active, func(p *position) bool { return p == old })
-		}
-		// A want for a stream that is not here would only take up room.
-		if w.GetFrom() > 0 && f.topic.log.Ledger.Get(id) != nil && len(f.serving) <= stream.MaxStreams {
-			if f.serving == nil {
-				f.serving = map[peer.ID]*position{}
-			}
-			f.serving[id.Publisher] = &position{id: id, next: w.GetFrom()}
-			f.offer(id)
-		}
-	}
-	for _, w := range m.GetFetches() {
-		id, err := decodeStream(w.GetPublisher(), w.GetEpoch(), w.GetFrom())
-		if err != nil {
-			return err
-		}
-		if len(f.once) < maxFetches {
-			f.once = append(f.once, position{id: id, next: w.GetFrom()})
-			f.schedule()
-		}
-	}
-	return nil
+func (t *Topic) peersChanged() {
+	t.heard.Fire()
+	t.publisher.Heard()
 }
 
-// receive takes in a batch. An error ends the connection.
-func (s *session) receive(encoded []byte) error {
-	b, err := batch.Decode(encoded)
-	if err != nil {
-		return err
+// receive takes in a batch. It reports whether it has kept buffer, in which a
+// large batch lies.
+func (t *Topic) receive(from replicator.Source, b batch.Batch, encoded []byte, buffer *[]byte) (kept bool) {
+	t.monitor.Lock()
+	defer t.monitor.Unlock()
+	if !t.isOpen() || t.replicator.UseOf(b.Header) == replicator.Ignore {
+		return false
 	}
-	t := s.engine.get(b.Topic)
-	if t == nil || t.plain {
-		return nil
-	}
+	defer t.step()
+
 	// A batch straight from its publisher came over a connection that proved
 	// the same key, so its signature would add nothing but delay.
-	if direct := b.Stream.Publisher == s.source.Peer; !direct || s.engine.cfg.Validate != nil {
-		if !t.wanted(b) {
-			return nil
-		}
-		if !direct && b.Verify() != nil {
-			t.forged(s.source, b)
-			return nil
+	if b.Stream.Publisher != from.Peer {
+		var err error
+		t.monitor.Unlocked(func() { err = b.Verify() })
+		if err != nil {
+			t.counts.Forged++
+			t.trouble(TroubleForged, "%s passed on messages that %s did not sign", from.Peer, b.Stream.Publisher)
+			t.replicator.Forged(t.monitor.Now(), from, b.Stream)
+			return false
 		}
 	}
-	t.accept(s.source, b, encoded, t.validate(b))
-	return nil
+	if !t.awaitRoom() {
+		t.replicator.Refused(t.monitor.Now(), b.Stream)
+		return false
+	}
+	use := t.replicator.Accept(t.monitor.Now(), from, b.Seal)
+	if use != replicator.Append && use != replicator.Repair {
+		return false
+	}
+	item := store.Item{Kind: store.Batch, Stream: b.Stream, Range: b.Range, Body: encoded}
+	t.enqueue(arrival{Item: item, use: use, batch: b, buffer: buffer})
+	return true
 }
 
-func (t *Topic) wanted(b batch.Batch) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.machine.Expects(b.Stream, b.First) || t.machine.Repairing(b.Stream, b.First)
+func (t *Topic) awaitRoom() bool {
+	in := &t.intake
+	for in.bytes >= maxIntake && t.err == nil {
+		deadline := in.busySince.Add(intakePatience)
+		if !t.monitor.Now().Before(deadline) {
+			return false
+		}
+		t.monitor.AwaitUntil(context.Background(), &in.room, deadline)
+	}
+	return t.err == nil
 }
 
-func (t *Topic) forged(from catchup.Source, b batch.Batch) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.stats.Forged++
-	t.engine.cfg.OnTrouble(TroubleForged, fmt.Sprintf("topic %s: %s passed on messages that %s did not sign", t.name, from.Peer, b.Stream.Publisher))
-	if t.err == nil {
-		t.machine.Forged(time.Now(), from, b.Stream)
+func (t *Topic) enqueueGap(gap replicator.Gap) {
+	item := store.Item{Kind: store.Gap, Stream: gap.Stream, Range: gap.Range, Body: gap.Seal, Silent: gap.Silent}
+	t.enqueue(arrival{Item: item, use: replicator.Append})
+}
+
+func (t *Topic) enqueue(a arrival) {
+	in := &t.intake
+	if in.bytes == 0 {
+		in.busySince = t.monitor.Now()
+	}
+	in.queue = append(in.queue, a)
+	in.bytes += a.size()
+	in.worker.Kick()
+}
+
+// storeArrivals is the work of the intake's worker. What has queued up while it was
+// busy goes to the store in one call.
+func (t *Topic) storeArrivals() {
+	in := &t.intake
+	for len(in.queue) > 0 && t.err == nil {
+		use := in.queue[0].use
+		n := slices.IndexFunc(in.queue, func(a arrival) bool { return a.use != use })
+		if n < 0 {
+			n = len(in.queue)
+		}
+		group := in.queue[:n:n]
+		in.queue = in.queue[n:]
+		in.busySince = t.monitor.Now()
+
+		stored, err := t.storeGroup(group)
+		if err != nil && use == replicator.Append {
+			// What came after a batch that was not stored would leave a hole.
+			group = append(group, in.queue...)
+			in.queue = nil
+		}
+		for i := range group {
+			t.finish(&group[i], i < stored)
+		}
+		clear(group)
+		in.room.Fire()
+		t.grown.Fire()
 		t.step()
+		if t.stalled != "" {
+			t.checkStalls()
+		}
 	}
 }
 
-// verdicts is what the application's validator made of a batch.
-type verdicts struct {
-	rejected []uint32
-	why      error // for the first
-}
-
-func (t *Topic) validate(b batch.Batch) (v verdicts) {
-	check := t.engine.cfg.Validate
-	if check == nil {
-		return v
-	}
-	for seq, data := range b.Messages() {
-		if err := check(Message{Topic: t.name, Stream: b.Stream, Seq: seq, Time: b.Time, Data: data}); err != nil {
-			if v.rejected = append(v.rejected, uint32(seq-b.First)); v.why == nil {
-				v.why = err
+// storeGroup returns how many of the arrivals it stored. The store reports its errors.
+func (t *Topic) storeGroup(group []arrival) (stored int, err error) {
+	if t.cfg.Validate != nil {
+		t.monitor.Unlocked(func() {
+			for i := range group {
+				t.validate(&group[i])
 			}
+		})
+	}
+	items := make([]store.Item, len(group))
+	for i := range group {
+		items[i] = group[i].Item
+	}
+	if group[0].use == replicator.Append {
+		return t.store.Append(items...)
+	}
+	if err := t.store.Repair(items...); err != nil {
+		return 0, err
+	}
+	return len(items), nil
+}
+
+// validate runs without the lock.
+func (t *Topic) validate(a *arrival) {
+	if a.Kind != store.Batch {
+		return
+	}
+	for seq, data := range a.batch.Messages() {
+		err := t.cfg.Validate(Message{Topic: t.name, Stream: a.Stream, Seq: seq, Time: a.batch.Time, Data: data})
+		if err == nil {
+			continue
+		}
+		a.Notes.Rejected = append(a.Notes.Rejected, uint32(seq-a.First))
+		if a.rejected == nil {
+			a.rejected = err
 		}
 	}
-	return v
 }
 
-func (t *Topic) accept(from catchup.Source, b batch.Batch, encoded []byte, v verdicts) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+func (t *Topic) finish(a *arrival, stored bool) {
+	t.replicator.Finished(t.monitor.Now(), a.Stream, a.use, stored)
+	t.intake.bytes -= a.size()
+	if a.buffer != nil {
+		batch.PutBuffer(a.buffer)
+	}
 	switch {
-	case t.err != nil:
-		return
-	case t.machine.Repairing(b.Stream, b.First):
-		t.repair(b, encoded)
-		return
-	case !t.machine.Expects(b.Stream, b.First):
-		return
-	}
-	now, seal := time.Now(), slices.Clone(b.Raw)
-	err := t.closePrevious(now, b, seal)
-	if err == nil {
-		err = t.store(now, msglog.Batch, b.Stream, b.Range, encoded, seal, msglog.Notes{Rejected: v.rejected})
-	}
-	if err != nil {
-		t.machine.Refused(now, b.Stream)
-		t.step()
-		return
-	}
-	t.stats.Received += uint64(b.Count())
-	if v.why != nil {
-		t.noteRejected(len(v.rejected), b.Stream.Publisher, v.why)
-	}
-	if t.machine.Took(now, from, b.Stream) {
-		t.step()
+	case !stored || a.use == replicator.Repair:
+	case a.Kind == store.Gap:
+		t.countGap(a.Stream, a.Range, "are held by no node in reach")
+	default:
+		t.counts.Received += a.Len()
+		if a.rejected != nil {
+			t.countRejected(len(a.Notes.Rejected), a.Stream.Publisher, a.rejected)
+		}
 	}
 }
 
-// closePrevious reports a gap at the end of the epoch before a new one. Had any
-// peer offered those messages, catch-up would have fetched them first.
-func (t *Topic) closePrevious(now time.Time, b batch.Batch, seal []byte) error {
-	ledger := &t.log.Ledger
-	previous := stream.ID{Publisher: b.Stream.Publisher, Epoch: b.PreviousEpoch}
-	if ledger.Last(b.Stream) > 0 || previous.Epoch >= b.Stream.Epoch || ledger.Last(previous) >= b.PreviousLast || ledger.Closed(previous, false) {
-		return nil
-	}
-	return t.storeGap(now, catchup.Gap{Stream: previous, Range: stream.Range{First: ledger.Last(previous) + 1, Last: b.PreviousLast}, Seal: seal})
-}
-
-func (t *Topic) noteRejected(count int, from peer.ID, why error) {
-	t.stats.Rejected += uint64(count)
-	t.engine.cfg.OnTrouble(TroubleRejected, fmt.Sprintf("topic %s: the validator rejected a message from %s: %v", t.name, from, why))
+func (t *Topic) countRejected(count int, from peer.ID, why error) {
+	t.counts.Rejected += uint64(count)
+	t.trouble(TroubleRejected, "the validator rejected a message from %s: %v", from, why)
 }

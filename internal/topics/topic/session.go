@@ -6,13 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"sync"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/muster/muster/internal/topics/catchup"
+	"github.com/muster/muster/internal/topics/batch"
+	"github.com/muster/muster/internal/topics/replicator"
+	"github.com/muster/muster/internal/topics/sched"
+	"github.com/muster/muster/internal/topics/store"
 	"github.com/muster/muster/internal/wire"
 )
 
@@ -21,6 +24,10 @@ const (
 	writeBytes = 128 << 10
 	// maxControl bounds a frame that is not a batch.
 	maxControl = 2 << 20
+	// maxDeclined bounds the refusals of topics that a peer has yet to read.
+	maxDeclined = 4 * MaxTopics
+	// bulkBytes in one read mean that the peer is sending batches, and not just heads.
+	bulkBytes = 1 << 10
 )
 
 // Conn is the stream on which two nodes exchange all their topics.
@@ -29,155 +36,245 @@ type Conn interface {
 	Reset() error
 }
 
-// session is one connection's part in all topics.
+// session is one connection's part in all topics. It has a goroutine that reads and
+// one that writes, and neither ever calls the disk or the validator.
 type session struct {
 	engine *Engine
-	source catchup.Source
+	source replicator.Source
 	conn   Conn
-	wake   chan struct{}
+	heard  func()
 	born   time.Time
-	bulk   atomic.Int64 // its age when a full packet last came
+	bulk   atomic.Int64 // its age when bulk last came
 
-	mu       sync.Mutex
-	ready    []*feed // those with something to send, each at most once
+	monitor  sched.Monitor
+	wake     sched.Signal
+	ready    []*outlet // those with something to send, each at most once
 	declined []string
-	flooded  bool
+	ended    bool
 }
 
-// Serve exchanges topics with a peer until the connection or ctx ends. It calls
-// heard whenever something arrives.
-func (e *Engine) Serve(ctx context.Context, source catchup.Source, conn Conn, heard func()) error {
-	s := &session{engine: e, source: source, conn: conn, born: time.Now(), wake: make(chan struct{}, 1)}
-	e.mu.Lock()
-	e.sessions[s] = struct{}{}
-	for _, t := range e.topics {
-		t.attach(s)
-	}
-	e.mu.Unlock()
-	e.cfg.OnProgress()
+// Serve exchanges topics with a peer until the connection ends, or until ctx does.
+// It calls heard whenever something arrives.
+func (e *Engine) Serve(ctx context.Context, source replicator.Source, conn Conn, heard func()) error {
+	s := &session{engine: e, source: source, conn: conn, heard: heard, born: e.cfg.Scheduler.Now()}
+	s.monitor.Scheduler = e.cfg.Scheduler
+	e.addSession(s)
+	defer e.removeSession(s)
 
-	ctx, cancel := context.WithCancel(ctx)
-	var wg sync.WaitGroup
-	wg.Go(func() {
-		s.write(ctx)
-		_ = conn.Reset()
+	s.monitor.Lock()
+	defer s.monitor.Unlock()
+	s.monitor.Spawn(func() { s.write(ctx) })
+	var err error
+	s.monitor.Unlocked(func() {
+		err = s.read()
+		_ = conn.Reset() // it has ended either way
 	})
-	err := s.read(heard)
-	cancel()
-	_ = conn.Reset()
-	wg.Wait()
-
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	delete(e.sessions, s)
-	for _, t := range e.topics {
-		t.detach(s)
-	}
+	s.ended = true
+	s.wake.Fire()
+	s.monitor.Join()
 	return err
 }
 
-func (s *session) signal() {
-	select {
-	case s.wake <- struct{}{}:
-	default:
+func (e *Engine) addSession(s *session) {
+	e.monitor.Lock()
+	defer e.monitor.Unlock()
+	wasAbsent := e.anyAbsent()
+	e.sessions = append(e.sessions, s)
+	for _, t := range e.sorted() {
+		t.attach(s)
+	}
+	e.membersChanged(wasAbsent)
+	e.cfg.OnProgress()
+}
+
+func (e *Engine) removeSession(s *session) {
+	e.monitor.Lock()
+	defer e.monitor.Unlock()
+	wasAbsent := e.anyAbsent()
+	e.sessions = slices.DeleteFunc(e.sessions, func(other *session) bool { return other == s })
+	e.membersChanged(wasAbsent)
+	for _, t := range e.sorted() {
+		t.detach(s)
 	}
 }
 
-func (s *session) schedule(f *feed) {
-	s.mu.Lock()
-	s.ready = append(s.ready, f)
-	s.mu.Unlock()
-	s.signal()
+func (s *session) schedule(o *outlet) {
+	s.monitor.Lock()
+	defer s.monitor.Unlock()
+	s.ready = append(s.ready, o)
+	s.wake.Fire()
 }
 
 // decline tells the peer that this node does not follow a topic.
 func (s *session) decline(name string) {
-	s.mu.Lock()
-	if s.flooded = s.flooded || len(s.declined) >= 4*MaxTopics; !s.flooded {
+	s.monitor.Lock()
+	defer s.monitor.Unlock()
+	if len(s.declined) < maxDeclined {
 		s.declined = append(s.declined, name)
+	} else {
+		s.ended = true
 	}
-	s.mu.Unlock()
-	s.signal()
+	s.wake.Fire()
 }
 
+// write runs with the session's lock, which it releases to do anything.
 func (s *session) write(ctx context.Context) {
+	defer s.monitor.Unlocked(func() { _ = s.conn.Reset() }) // which ends the reading too
+	var err error
 	// An empty frame, so that the peer learns of the stream before any topic.
-	if wire.Write(s.conn, &wire.Sync{}) != nil {
-		return
-	}
-	var feeds []*feed
-	for {
-		select {
-		case <-s.wake:
-		case <-ctx.Done():
-			return
+	s.monitor.Unlocked(func() { err = wire.Write(s.conn, &wire.Sync{}) })
+	var outlets []*outlet
+	for err == nil && !s.ended && ctx.Err() == nil {
+		if len(s.ready)+len(s.declined) == 0 {
+			s.monitor.Await(ctx, &s.wake)
+			continue
 		}
-		s.mu.Lock()
-		feeds, s.ready = s.ready, feeds[:0]
-		declined, flooded := s.declined, s.flooded
+		outlets, s.ready = s.ready, outlets[:0]
+		declined := s.declined
 		s.declined = nil
-		s.mu.Unlock()
-		if flooded || s.send(declined, feeds) != nil {
-			return
-		}
+		s.monitor.Unlocked(func() { err = s.send(declined, outlets) })
 	}
 }
 
-func (s *session) send(declined []string, feeds []*feed) (err error) {
-	pooled := buffers.Get().(*[]byte)
-	defer buffers.Put(pooled)
-	buf := (*pooled)[:0]
+func (s *session) send(declined []string, outlets []*outlet) error {
+	pooled := batch.GetBuffer()
+	defer batch.PutBuffer(pooled)
+	w := frameWriter{conn: s.conn, buf: *pooled}
 	// These go first: the topic may have been followed again since.
 	for _, name := range declined {
-		if buf, err = wire.Append(buf, &wire.Sync{Topic: name, Unfollow: true}); err != nil {
-			return err
+		w.addFrame(&wire.Sync{Topic: name, Unfollow: true})
+	}
+	var few [8][]byte
+	for _, o := range outlets {
+		out := outgoing{batches: few[:0]}
+		o.take(&out)
+		for _, encoded := range out.batches {
+			w.addBatch(encoded)
+		}
+		for _, frame := range out.frames {
+			w.addFrame(frame)
+		}
+		if out.buffer != nil {
+			batch.PutBuffer(out.buffer)
+		}
+		if len(w.buf) >= writeBytes {
+			w.flush()
+		}
+		if w.err != nil {
+			return w.err
 		}
 	}
-	for i := 0; i < len(feeds) || len(buf) > 0; i++ {
-		if i < len(feeds) {
-			if buf, err = feeds[i].fill(buf); err != nil {
-				return err
-			}
-		}
-		if len(buf) >= writeBytes || len(buf) > 0 && i >= len(feeds)-1 {
-			if _, err = s.conn.Write(buf); err != nil {
-				return err
-			}
-			buf = (*pooled)[:0]
-		}
-	}
-	return nil
+	w.flush()
+	return w.err
 }
 
-func (s *session) read(heard func()) error {
-	in := bufio.NewReaderSize(noting{s, heard}, 4<<10)
+// frameWriter gathers frames into few writes. It keeps its first error.
+type frameWriter struct {
+	conn io.Writer
+	buf  []byte
+	err  error
+}
+
+func (w *frameWriter) addFrame(m *wire.Sync) {
+	if w.err == nil {
+		w.buf, w.err = wire.Append(w.buf, m)
+	}
+}
+
+func (w *frameWriter) addBatch(encoded []byte) {
+	w.buf = wire.AppendBatchPrefix(w.buf, len(encoded))
+	if len(w.buf)+len(encoded) <= cap(w.buf) {
+		w.buf = append(w.buf, encoded...)
+		return
+	}
+	w.flush()
+	if w.err == nil {
+		_, w.err = w.conn.Write(encoded)
+	}
+}
+
+func (w *frameWriter) flush() {
+	if w.err == nil && len(w.buf) > 0 {
+		_, w.err = w.conn.Write(w.buf)
+	}
+	w.buf = w.buf[:0]
+}
+
+// Read reads the connection, and notes signs of life and of work. On a slow link,
+// one batch can take longer than a source is waited for.
+func (s *session) Read(p []byte) (int, error) {
+	n, err := s.conn.Read(p)
+	if n > 0 {
+		s.heard()
+	}
+	if n >= bulkBytes {
+		s.bulk.Store(int64(s.monitor.Now().Sub(s.born)))
+	}
+	return n, err
+}
+
+func (s *session) lastBulk() time.Time { return s.born.Add(time.Duration(s.bulk.Load())) }
+
+func (s *session) read() error {
+	in := bufio.NewReaderSize(s, 4<<10)
 	for {
 		// An idle connection holds no buffer.
 		if _, err := in.Peek(1); err != nil {
 			return err
 		}
-		buf := buffers.Get().(*[]byte)
-		frame, err := wire.ReadFrame(in, *buf, wire.MaxFrame)
-		broke := errors.Is(err, wire.ErrTooLarge) || err == nil
-		if err == nil {
-			err = s.handle(frame)
-		}
-		if buffers.Put(buf); err != nil && broke {
-			return fmt.Errorf("%w: %w", ErrProtocol, err)
-		} else if err != nil {
+		if err := s.readFrame(in); err != nil {
 			return err
 		}
 	}
 }
 
-func (s *session) handle(frame []byte) error {
-	encoded, err := wire.Field(frame, 1)
-	switch {
-	case err != nil:
+func (s *session) readFrame(in *bufio.Reader) error {
+	buffer := batch.GetBuffer()
+	frame, err := wire.ReadFrame(in, *buffer, wire.MaxFrame)
+	if err != nil && !errors.Is(err, wire.ErrTooLarge) {
+		batch.PutBuffer(buffer)
 		return err
-	case encoded != nil:
-		return s.receive(encoded)
-	case len(frame) > maxControl:
+	}
+	kept := false
+	if err == nil {
+		kept, err = s.handle(frame, buffer)
+	}
+	if !kept {
+		batch.PutBuffer(buffer)
+	}
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrProtocol, err)
+	}
+	return nil
+}
+
+// handle takes in a frame, and reports whether a topic has kept its buffer.
+func (s *session) handle(frame []byte, buffer *[]byte) (kept bool, err error) {
+	encoded, err := wire.Field(frame, 1)
+	if err != nil {
+		return false, err
+	}
+	if encoded == nil {
+		return false, s.handleControl(frame)
+	}
+	// A small batch is copied, so that it does not tie up a whole buffer.
+	if len(encoded) <= store.SmallBody {
+		encoded = slices.Clone(encoded)
+		buffer = nil
+	}
+	b, err := batch.Decode(encoded)
+	if err != nil {
+		return false, err
+	}
+	t := s.engine.get(b.Topic)
+	if t == nil || t.plain {
+		return false, nil
+	}
+	return t.receive(s.source, b, encoded, buffer) && buffer != nil, nil
+}
+
+func (s *session) handleControl(frame []byte) error {
+	if len(frame) > maxControl {
 		return wire.ErrTooLarge
 	}
 	var m wire.Sync
@@ -187,35 +284,28 @@ func (s *session) handle(frame []byte) error {
 	if len(m.GetTopic()) > MaxName {
 		return errors.New("a topic's name is too long")
 	}
-	// The read lock keeps a refusal from overtaking a Follow of this node's.
-	s.engine.mu.RLock()
-	t := s.engine.topics[m.GetTopic()]
-	if (t == nil || t.plain) && m.GetFollow() {
-		s.decline(m.GetTopic())
+	if t := s.topicOf(&m); t != nil {
+		return t.control(s.source, &m)
 	}
-	s.engine.mu.RUnlock()
-	if t == nil || t.plain {
-		return nil
-	}
-	return t.control(s.source, &m)
+	return nil
 }
 
-// noting reads the connection, and notes signs of life and of work. On a slow
-// link, one batch can take longer than a source is waited for.
-type noting struct {
-	session *session
-	heard   func()
-}
-
-func (n noting) Read(p []byte) (int, error) {
-	count, err := n.session.conn.Read(p)
-	if count > 0 {
-		n.heard()
+// topicOf returns the topic that a frame is for, or else declines it if it asks.
+// The engine's lock keeps that refusal from overtaking a follow of this node's.
+func (s *session) topicOf(m *wire.Sync) *Topic {
+	e, name := s.engine, m.GetTopic()
+	e.monitor.Lock()
+	defer e.monitor.Unlock()
+	t := e.topics[name]
+	switch {
+	case t != nil && !t.plain:
+		return t
+	case !m.GetFollow():
+	case t == nil && !e.closed && len(e.topics) < MaxTopics && e.hasFolder(name) && !errors.Is(e.folders[store.Folder(e.root(false), name)], store.ErrNewer):
+		// The log is here, though its name could not be read. "No" would be a lie.
+		e.add(name, true)
+	default:
+		s.decline(name)
 	}
-	if count >= 1<<10 {
-		n.session.bulk.Store(int64(time.Since(n.session.born)))
-	}
-	return count, err
+	return nil
 }
-
-func (s *session) lastBulk() time.Time { return s.born.Add(time.Duration(s.bulk.Load())) }

@@ -5,282 +5,286 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"syscall"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/peer"
-
-	"github.com/muster/muster/internal/topics/batch"
-	"github.com/muster/muster/internal/topics/catchup"
-	"github.com/muster/muster/internal/topics/msglog"
-	"github.com/muster/muster/internal/topics/stream"
+	"github.com/muster/muster/internal/topics/publisher"
+	"github.com/muster/muster/internal/topics/replicator"
+	"github.com/muster/muster/internal/topics/sched"
+	"github.com/muster/muster/internal/topics/store"
 )
 
-// headsPause, for each follower, is how long changed heads wait to be sent. So
-// a node sends about as many such frames a second in any size of cluster.
-const headsPause = 25 * time.Millisecond
-
-// Topic is one followed topic.
+// Topic is one followed topic. Its unexported methods need its lock, unless they
+// take it themselves.
 type Topic struct {
 	engine *Engine
+	cfg    *Config
 	name   string
 	plain  bool
-	writer writer
-	pacer  pacer
-	chores sync.Mutex // held while files are removed behind the log's back
+	kept   bool // it stays followed even if its log fails to open
 
-	mu      sync.Mutex
-	log     *msglog.Log
-	machine *catchup.Machine
-	feeds   map[catchup.Source]*feed
-	own     stream.ID // its epoch is 0 until this run publishes
-	before  stream.ID // the epoch before that
-	lost    map[uint64]bool
-	err     error // why it is closed
-	stats   Stats
+	monitor  sched.Monitor
+	err      error // why it is closed
+	draining bool
+	counts   Counts
+	stalled  string
 
-	grown, heard, sent signal
-	confirming         int // callers that wait on peers' heads
-	stepTimer          *time.Timer
-	headsTimer         *time.Timer
-	headsArmed         bool
+	// The three parts are nil until the log has opened.
+	store      *store.Store
+	replicator *replicator.Replicator
+	publisher  *publisher.Publisher
+	followedAt time.Time
+	isOpening  bool
+	met        bool // the peers that were connected then have been asked
+	openErr    error
+
+	outlets map[replicator.Source]*outlet
+	intake  intake
+	reading int // calls to the disk for readers and peers
+
+	opened, grown, heard, read sched.Signal
+	stepTimer, tickTimer       sched.Timer
+	stepAt                     time.Time
 }
 
-// signal wakes whoever waits for a change. It is guarded by the topic's lock.
-type signal struct{ ch chan struct{} }
-
-func (s *signal) fire() {
-	if s.ch != nil {
-		close(s.ch)
-		s.ch = nil
-	}
-}
-
-// await lets go of the lock until s fires or ctx ends. It fails if ctx has ended
-// or the topic is closed.
-func (t *Topic) await(ctx context.Context, s *signal) error {
-	if t.err != nil {
-		return t.err
-	}
-	if s.ch == nil {
-		s.ch = make(chan struct{})
-	}
-	fired := s.ch
-	t.mu.Unlock()
-	defer t.mu.Lock()
-	select {
-	case <-fired:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func newTopic(e *Engine, name string, log *msglog.Log, plain bool) *Topic {
+// newTopic needs the engine's lock.
+func newTopic(e *Engine, name string, kept bool) *Topic {
 	t := &Topic{
-		engine: e, name: name, plain: plain, log: log, own: stream.ID{Publisher: e.cfg.Self},
-		feeds: map[catchup.Source]*feed{}, lost: map[uint64]bool{},
+		engine: e, cfg: &e.cfg, name: name, plain: slices.Contains(e.cfg.Plain, name), kept: kept,
+		draining: e.draining, followedAt: e.monitor.Now(), outlets: map[replicator.Source]*outlet{},
 	}
-	t.machine = catchup.New(&log.Ledger, t.proves)
-	t.stepTimer = t.timer(t.step)
-	t.headsTimer = t.timer(func() {
-		t.headsArmed = false
-		t.announce()
-	})
+	t.monitor.Scheduler = e.cfg.Scheduler
+	t.intake.worker = t.monitor.NewWorker(t.storeArrivals)
 	return t
-}
-
-// timer returns a stopped timer that runs f with the lock held.
-func (t *Topic) timer(f func()) *time.Timer {
-	timer := time.AfterFunc(time.Hour, func() {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		if t.err == nil {
-			f()
-		}
-	})
-	timer.Stop()
-	return timer
 }
 
 // Name returns the topic's name.
 func (t *Topic) Name() string { return t.name }
 
-func (t *Topic) close(why error, closeLog func(*msglog.Log) error) error {
-	t.chores.Lock()
-	defer t.chores.Unlock()
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.err != nil {
-		return nil
-	}
-	t.err = why
-	t.stepTimer.Stop()
-	t.headsTimer.Stop()
-	t.grown.fire()
-	t.heard.fire()
-	t.sent.fire()
-	return closeLog(t.log)
-}
+func (t *Topic) isOpen() bool { return t.store != nil && t.err == nil }
 
-func (t *Topic) proves(id stream.ID, raw []byte) uint64 {
-	seal, err := batch.DecodeSeal(raw)
-	if err != nil || seal.Topic != t.name || seal.Verify() != nil || seal.Stream.Publisher != id.Publisher {
-		return 0
-	}
-	switch id.Epoch {
-	case seal.Stream.Epoch:
-		return seal.Last
-	case seal.PreviousEpoch:
-		return seal.PreviousLast
-	}
-	return 0
-}
-
-// step does what catch-up has due. It and the methods below need the lock.
-func (t *Topic) step() {
-	now := time.Now()
-	t.machine.SetAbsent(t.engine.absent.Load() || !t.answered())
-	for source, f := range t.feeds {
-		t.machine.Busy(source, f.session.lastBulk())
-	}
-	for _, action := range t.machine.Step(now) {
-		switch action := action.(type) {
-		case catchup.Want:
-			t.feeds[action.Source].want(action)
-		case catchup.Fetch:
-			t.feeds[action.Source].fetch(action)
-		case catchup.Gap:
-			if t.storeGap(now, action) != nil {
-				t.machine.Refused(now, action.Stream)
-			}
-		case catchup.Lost:
-			t.giveUp(action)
-		}
-	}
-	if wake := t.machine.Wake(); !wake.IsZero() {
-		t.stepTimer.Reset(wake.Sub(now))
-	}
-	t.engine.cfg.OnProgress()
-}
-
-func (t *Topic) storeGap(now time.Time, gap catchup.Gap) error {
-	// What went before a node first followed a publisher is no loss of its own.
-	known := t.log.Ledger.Last(gap.Stream) > 0 || t.log.Ledger.Heard(gap.Stream.Publisher)
-	if err := t.store(now, msglog.Gap, gap.Stream, gap.Range, gap.Seal, gap.Seal, msglog.Notes{}); err != nil {
-		return err
-	}
-	t.stats.Gaps++
-	t.stats.Missed += gap.Last - gap.First + 1
-	if known {
-		t.engine.cfg.OnTrouble(TroubleGap, fmt.Sprintf("topic %s: messages %d to %d from %s are held by no node in reach",
-			t.name, gap.First, gap.Last, gap.Stream.Publisher))
-	}
-	return nil
-}
-
-// store appends to the log, and wakes whoever waits for it.
-func (t *Topic) store(now time.Time, kind msglog.Kind, id stream.ID, r stream.Range, body, seal []byte, notes msglog.Notes) error {
+// open makes one attempt at opening the log.
+func (t *Topic) open(epochFloor uint64) error {
+	t.monitor.Lock()
+	defer t.monitor.Unlock()
 	if t.err != nil {
 		return t.err
 	}
-	first := t.log.Ledger.Last(id) == 0
-	if err := t.log.Append(now, kind, id, r, body, seal, notes); err != nil {
-		t.stats.WriteErr = storageError(err)
-		return t.stats.WriteErr
+	defer t.opened.Fire()
+	t.isOpening = true
+	log, err := store.Open(store.Config{
+		FS: t.cfg.FS, Monitor: &t.monitor, Root: t.engine.root(t.plain), Topic: t.name, Retention: t.cfg.Retention,
+		OnChange: t.storeChanged,
+		OnDamage: func(message string) { t.trouble(TroubleDamage, "%s", message) },
+		OnError:  func(err error) { t.trouble(TroubleDisk, "%v", err) },
+	})
+	t.isOpening = false
+	if err != nil {
+		t.openErr = storageError(err)
+		return t.openErr
 	}
-	t.stats.WriteErr = nil
-	for _, f := range t.feeds {
-		f.offer(id)
+	t.openErr = nil
+	t.store = log
+	t.replicator = replicator.New(replicator.Config{Topic: t.name, Self: t.cfg.Self, Ledger: log.Ledger(), GapAfter: t.cfg.GapAfter})
+	t.replicator.SetAbsent(t.monitor.Now(), !t.plain)
+	t.publisher = t.newPublisher(epochFloor)
+	if t.err != nil {
+		t.stopParts()
+		return t.err
 	}
-	t.grown.fire()
-	// Nobody can ask for a stream before they have heard of it.
-	if first {
-		t.announce()
-	} else {
-		t.announceSoon()
+	if t.draining {
+		t.publisher.Refuse(ErrClosed)
 	}
-	if t.log.Over() {
-		select {
-		case t.engine.trim <- struct{}{}:
-		default:
-		}
-	}
+	t.stepTimer = t.timer(time.Hour, t.step)
+	// Topics tick out of step, so that their flushes do not all come at once.
+	t.tickTimer = t.timer(time.Duration(t.monitor.Random()%uint64(t.tickEvery())), t.tick)
+	t.step()
 	return nil
 }
 
+// awaitOpen waits for the first attempt at opening the log.
+func (t *Topic) awaitOpen(ctx context.Context) error {
+	if t.store == nil {
+		t.monitor.AwaitDisk(ctx, &t.opened, func() bool { return t.store != nil || t.openErr != nil || t.err != nil })
+	}
+	switch {
+	case t.err != nil:
+		return t.err
+	case t.store != nil:
+		return nil
+	case t.openErr != nil:
+		return t.openErr
+	}
+	return fmt.Errorf("the disk has not opened the log of topic %s yet: %w", t.name, ctx.Err())
+}
+
 func storageError(err error) error {
-	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+	switch {
+	case errors.Is(err, store.ErrClosed):
+		return ErrClosed
+	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
 		return fmt.Errorf("%w: the disk is full; free some space, or lower the retention (%w)", ErrStorage, err)
 	}
 	return fmt.Errorf("%w: %w", ErrStorage, err)
 }
 
-func (t *Topic) announce() {
-	for _, f := range t.feeds {
-		f.sendHeads()
-	}
+func (t *Topic) trouble(code, format string, args ...any) {
+	t.cfg.OnTrouble(code, "topic "+t.name+": "+fmt.Sprintf(format, args...))
 }
 
-func (t *Topic) announceSoon() {
-	if !t.headsArmed && len(t.feeds) > 0 {
-		t.headsArmed = true
-		t.headsTimer.Reset(headsPause * time.Duration(max(len(t.feeds), 4)))
-	}
+// timer runs f after d, with the lock held, unless the topic has closed.
+func (t *Topic) timer(d time.Duration, f func()) sched.Timer {
+	return t.monitor.AfterFunc(d, func() {
+		t.monitor.Lock()
+		defer t.monitor.Unlock()
+		if t.err == nil {
+			f()
+		}
+	})
 }
 
-// answered reports whether every peer has said what it has of the topic.
-func (t *Topic) answered() bool {
-	for _, f := range t.feeds {
-		if !f.answered {
-			return false
+// step does what the replicator has due. It follows every event, and never
+// releases the lock.
+func (t *Topic) step() {
+	if t.err != nil {
+		return
+	}
+	now := t.monitor.Now()
+	woken := !t.stepAt.IsZero() && !now.Before(t.stepAt)
+	if woken {
+		t.stepAt = time.Time{}
+		for source, o := range t.outlets {
+			t.replicator.Busy(source, o.session.lastBulk())
 		}
 	}
-	return true
-}
-
-func (t *Topic) caughtUp() bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.answered() && t.machine.CaughtUp()
-}
-
-// Stats describes a topic. The counts are since the node started.
-type Stats struct {
-	Name      string
-	Plain     bool
-	Followers []peer.ID // connected peers that follow it
-	Lag       uint64    // messages that peers have and this node has not
-	Bytes     int64
-	Retained  uint64
-	Full      bool // no room for another stream
-	WriteErr  error
-
-	Published, Received, Rejected, Forged uint64
-	Gaps, Missed, Damaged                 uint64
-}
-
-// Stats describes the topic.
-func (t *Topic) Stats() Stats {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	s := t.stats
-	s.Name, s.Plain, s.Followers, s.Full = t.name, t.plain, t.followers(), t.log.Ledger.Full()
-	s.Bytes, s.Retained = t.log.Bytes(), t.log.End()-t.log.First()
-	for id, last := range t.machine.Ahead() {
-		s.Lag = min(s.Lag+last-t.log.Ledger.Last(id), stream.MaxSeq)
+	actions := t.replicator.Step(now)
+	for _, source := range actions.Send {
+		t.outlets[source].schedule()
 	}
-	return s
+	for _, gap := range actions.Gaps {
+		t.enqueueGap(gap)
+	}
+	for _, lost := range actions.Lost {
+		t.countGap(lost.Stream, lost.Range, "are damaged here, and held by no node in reach")
+	}
+	if actions.Flush {
+		t.store.FlushSoon()
+	}
+	if actions.RepairsChanged {
+		t.grown.Fire()
+	}
+	if !actions.Wake.IsZero() && (t.stepAt.IsZero() || actions.Wake.Before(t.stepAt)) {
+		t.stepAt = actions.Wake
+		t.stepTimer.Reset(actions.Wake.Sub(now))
+	}
+	t.cfg.OnProgress()
 }
 
-func (t *Topic) followers() []peer.ID {
-	var ids []peer.ID
-	for source, f := range t.feeds {
-		if f.follows {
-			ids = append(ids, source.Peer)
+func (t *Topic) storeChanged() {
+	t.replicator.Changed(t.monitor.Now())
+	t.grown.Fire()
+	t.step()
+}
+
+// tickEvery is a second, or less beside a short retention.
+func (t *Topic) tickEvery() time.Duration {
+	return min(time.Second, max(t.cfg.Retention.For/8, 10*time.Millisecond))
+}
+
+func (t *Topic) tick() {
+	now := t.monitor.Now()
+	t.tickTimer.Reset(t.tickEvery())
+	t.store.Tick(t.tickEvery(), t.replicator.Own(), t.replicator.Spoken)
+	for _, skip := range t.store.Skips() {
+		// By now the peers have dropped what a power cut took here, if they ever had it.
+		if now.Sub(skip.Made) > t.cfg.Retention.For {
+			for _, at := range skip.Positions {
+				t.replicator.Abandon(at)
+			}
 		}
 	}
-	slices.Sort(ids)
-	return slices.Compact(ids)
+	t.replicator.Changed(now)
+	t.step()
+	t.retryOutlets()
+	t.checkStalls()
+}
+
+// meet introduces a topic whose log has just opened to the peers.
+func (t *Topic) meet(sessions []*session, absent bool) {
+	for _, s := range sessions {
+		t.attach(s)
+	}
+	t.setAbsent(absent)
+	t.monitor.Lock()
+	defer t.monitor.Unlock()
+	t.met = true
+	t.heard.Fire()
+	t.cfg.OnProgress()
+}
+
+func (t *Topic) setAbsent(absent bool) {
+	t.monitor.Lock()
+	defer t.monitor.Unlock()
+	if t.isOpen() && !t.plain {
+		t.replicator.SetAbsent(t.monitor.Now(), absent)
+		t.step()
+	}
+}
+
+// stop makes every call fail with why, and wakes those who wait.
+func (t *Topic) stop(why error) {
+	t.monitor.Lock()
+	defer t.monitor.Unlock()
+	if t.err != nil {
+		return
+	}
+	t.err = why
+	if t.store != nil {
+		t.stepTimer.Stop()
+		t.tickTimer.Stop()
+		t.stopParts()
+	}
+	for _, signal := range []*sched.Signal{&t.opened, &t.grown, &t.heard, &t.read, &t.intake.room} {
+		signal.Fire()
+	}
+}
+
+func (t *Topic) stopParts() {
+	t.publisher.Stop(t.err)
+	t.store.Stop()
+}
+
+// awaitQuiet waits, after stop, for all of the topic's calls to the disk.
+func (t *Topic) awaitQuiet() {
+	for t.isOpening {
+		t.monitor.Await(context.Background(), &t.opened)
+	}
+	t.monitor.Join()
+}
+
+// close flushes the log of a stopped topic.
+func (t *Topic) close() error {
+	t.monitor.Lock()
+	defer t.monitor.Unlock()
+	t.awaitQuiet()
+	if t.store == nil {
+		return nil
+	}
+	if err := t.store.Close(); err != nil {
+		return fmt.Errorf("topic %s: %w", t.name, storageError(err))
+	}
+	return nil
+}
+
+// remove deletes the log, and returns the highest epoch of this node's in it.
+func (t *Topic) remove() (epoch uint64, err error) {
+	t.stop(ErrUnfollowed)
+	t.monitor.Lock()
+	defer t.monitor.Unlock()
+	t.awaitQuiet()
+	if t.store == nil {
+		t.monitor.Unlocked(func() { err = store.Remove(t.cfg.FS, t.engine.root(t.plain), t.name) })
+		return 0, err
+	}
+	return t.store.Ledger().Newest(t.cfg.Self), t.store.Remove()
 }

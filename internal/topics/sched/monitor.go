@@ -1,0 +1,121 @@
+package sched
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+// Monitor is a lock, the waits that release it, and the goroutines that work
+// under it. As with [sync.Cond], the methods declared here need the lock held.
+// Whatever it guards may have changed when Await, AwaitUntil or Unlocked returns.
+type Monitor struct {
+	sync.Mutex
+	Scheduler
+
+	running int
+	ended   Signal
+}
+
+// Signal wakes those who wait for a change. A Monitor's lock guards it.
+type Signal struct{ ch chan struct{} }
+
+// Fire wakes all who are waiting now.
+func (s *Signal) Fire() {
+	if s.ch != nil {
+		close(s.ch)
+		s.ch = nil
+	}
+}
+
+// Await releases the lock until s fires or ctx ends, and reports whether s fired.
+func (m *Monitor) Await(ctx context.Context, s *Signal) bool {
+	return m.AwaitUntil(ctx, s, time.Time{})
+}
+
+// AwaitUntil is Await with a deadline.
+func (m *Monitor) AwaitUntil(ctx context.Context, s *Signal, deadline time.Time) bool {
+	if s.ch == nil {
+		s.ch = make(chan struct{})
+	}
+	fired := s.ch
+	m.Unlock()
+	defer m.Lock()
+	return m.Wait(ctx, fired, deadline)
+}
+
+// diskGrace is how long after its context has ended a caller still waits for a
+// write that has begun.
+const diskGrace = 200 * time.Millisecond
+
+// AwaitDisk waits until done, for which s fires, and reports whether that came.
+// It outlasts ctx by a moment. A healthy disk finishes in that moment, so the
+// caller learns what became of its write and is not left to guess.
+func (m *Monitor) AwaitDisk(ctx context.Context, s *Signal, done func() bool) bool {
+	for !done() && ctx.Err() == nil {
+		m.Await(ctx, s)
+	}
+	if done() {
+		return true
+	}
+	deadline := m.Now().Add(diskGrace)
+	for !done() && m.Now().Before(deadline) {
+		m.AwaitUntil(context.Background(), s, deadline)
+	}
+	return done()
+}
+
+// Unlocked runs f without the lock.
+func (m *Monitor) Unlocked(f func()) {
+	m.Unlock()
+	defer m.Lock()
+	f()
+}
+
+// Spawn runs f in a new goroutine, with the lock held.
+func (m *Monitor) Spawn(f func()) {
+	m.running++
+	m.Go(func() {
+		m.Lock()
+		defer m.Unlock()
+		f()
+		m.running--
+		m.ended.Fire()
+	})
+}
+
+// Join waits for every goroutine that Spawn has started.
+func (m *Monitor) Join() {
+	for m.running > 0 {
+		m.Await(context.Background(), &m.ended)
+	}
+}
+
+// Worker does one job in the background. It has a goroutine only while there is
+// work, so an idle topic costs none.
+type Worker struct {
+	monitor *Monitor
+	work    func()
+	running bool
+	due     bool
+}
+
+// NewWorker returns a worker that calls work with the lock held.
+func (m *Monitor) NewWorker(work func()) *Worker { return &Worker{monitor: m, work: work} }
+
+// Kick makes the worker run, or run once more if it is running. It needs the lock.
+func (w *Worker) Kick() {
+	w.due = true
+	if !w.running {
+		w.running = true
+		w.monitor.Spawn(w.run)
+	}
+}
+
+func (w *Worker) run() {
+	for w.due {
+		w.due = false
+		w.work()
+	}
+	w.running = false
+}

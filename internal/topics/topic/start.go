@@ -1,0 +1,125 @@
+package topic
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/muster/muster/internal/topics/store"
+	"github.com/muster/muster/internal/topics/stream"
+)
+
+const (
+	// answerFor is how long a reader from now waits for peers to say what they hold.
+	answerFor = time.Second
+	// arriveFor is how long it then waits for that to arrive. What has not is skipped
+	// when it does, which takes a write to the disk.
+	arriveFor = 100 * time.Millisecond
+)
+
+// ReadOldest returns a reader that starts at the oldest retained message.
+func (t *Topic) ReadOldest(ctx context.Context) (*Reader, error) {
+	t.monitor.Lock()
+	defer t.monitor.Unlock()
+	if err := t.awaitOpen(ctx); err != nil {
+		return nil, err
+	}
+	return &Reader{topic: t, unbegun: true, old: t.store.End()}, nil
+}
+
+// ReadNow returns a reader that starts after all that the cluster has now.
+func (t *Topic) ReadNow(ctx context.Context) (*Reader, error) {
+	if !t.plain {
+		t.engine.awaitMet(ctx)
+	}
+	t.monitor.Lock()
+	defer t.monitor.Unlock()
+	if err := t.awaitOpen(ctx); err != nil {
+		return nil, err
+	}
+	old := t.askPeers(ctx)
+	if t.err != nil {
+		return nil, t.err
+	}
+
+	r := &Reader{topic: t, offset: t.store.End(), cursor: t.store.CursorAtEnd()}
+	if len(old) > 0 || !store.IsSelfDescribing(r.cursor.Tag) {
+		// If ctx ends first, so does the reader's first Next.
+		if err := t.awaitSafeCursors(ctx, r.offset); err != nil && ctx.Err() == nil {
+			return nil, err
+		}
+	}
+	if len(old) > 0 {
+		r.setSkip(t.store.KeepSkip(ctx, old))
+		r.cursor.Tag = r.skipTag
+	}
+	return r, nil
+}
+
+// askPeers returns how far the peers have got with each stream that is ahead of
+// the log.
+func (t *Topic) askPeers(ctx context.Context) []stream.Position {
+	deadline := t.monitor.Now().Add(answerFor)
+	for !t.met && t.err == nil && t.monitor.AwaitUntil(ctx, &t.heard, deadline) {
+	}
+	ping := t.replicator.Ping()
+	t.step()
+	for !t.replicator.Answered(ping) && t.err == nil && t.monitor.AwaitUntil(ctx, &t.heard, deadline) {
+	}
+
+	ahead := t.replicator.Ahead()
+	hasArrived := func(at stream.Position) bool { return t.store.Ledger().Last(at.ID) >= at.Seq }
+	deadline = t.monitor.Now().Add(arriveFor)
+	for waiting := len(ahead) > 0; waiting; {
+		waiting = t.monitor.AwaitUntil(ctx, &t.grown, deadline) && t.err == nil
+		ahead = slices.DeleteFunc(ahead, hasArrived)
+		waiting = waiting && len(ahead) > 0
+	}
+	return ahead
+}
+
+func (r *Reader) setSkip(skip *store.Skip) {
+	r.skipTag = skip.Tag
+	r.skip = map[stream.ID]uint64{}
+	for _, at := range skip.Positions {
+		r.skip[at.ID] = at.Seq
+	}
+}
+
+// ReadAfter returns a reader that resumes after a cursor.
+func (t *Topic) ReadAfter(ctx context.Context, c Cursor) (*Reader, error) {
+	t.monitor.Lock()
+	defer t.monitor.Unlock()
+	if err := t.awaitOpen(ctx); err != nil {
+		return nil, err
+	}
+	var resume store.Resume
+	err := t.runJob(ctx, func() (err error) {
+		resume, err = t.store.Resolve(c)
+		return err
+	})
+	switch {
+	case errors.Is(err, store.ErrOtherLog), errors.Is(err, store.ErrLostPart):
+		return nil, fmt.Errorf("%w: %w; read again without it", ErrCursor, err)
+	case t.err != nil:
+		return nil, t.err
+	case err != nil && ctx.Err() != nil:
+		return nil, err
+	case err != nil:
+		return nil, fmt.Errorf("%w, or read: %w; try again", ErrStorage, err)
+	}
+
+	r := &Reader{topic: t, offset: resume.Offset, cursor: c}
+	if t.plain {
+		// Nobody gives back what a power cut took of a plain topic.
+		for i, at := range resume.Skip {
+			resume.Skip[i].Seq = min(at.Seq, t.store.Ledger().Last(at.ID))
+		}
+	}
+	if len(resume.Skip) > 0 {
+		r.setSkip(t.store.KeepSkip(ctx, resume.Skip))
+	}
+	return r, nil
+}
