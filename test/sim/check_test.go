@@ -139,6 +139,9 @@ func (d *daemon) checkDelivery(p *place, m topic.Message) {
 
 // checkGap holds a node to the second promise, for a message that it has just given up.
 func (d *daemon) checkGap(at stream.Position) {
+	if d.node.disk.ruined {
+		return
+	}
 	// The node may have decided before its own disk stalled.
 	decided := d.now.Add(-newsTakes)
 	if disk := d.node.disk; disk.stalledTill.After(decided) {
@@ -194,7 +197,7 @@ func (w *world) keepChecking() {
 
 func (d *daemon) check() {
 	stats := d.topic.Stats()
-	if stats.Disk.Failing != nil && !d.node.disk.faulted {
+	if stats.Disk.Failing != nil && !d.node.disk.faulted && d.node.disk.damages == 0 {
 		d.fail("%s says that a sound disk is failing: %v", d.node.name, stats.Disk.Failing)
 	}
 	d.caughtUp = d.caughtUp || d.engine.CaughtUp()

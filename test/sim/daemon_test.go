@@ -3,6 +3,7 @@ package sim
 import (
 	"context"
 	"errors"
+	"strings"
 	"syscall"
 	"time"
 
@@ -79,6 +80,9 @@ func (d *daemon) trouble(code, message string) {
 		return
 	}
 	d.logf("%s warns %s: %s", d.node.name, code, message)
+	if strings.Contains(message, "lost in several places") && d.node.disk.damages > 1 {
+		d.node.disk.ruined = true
+	}
 	if code == topic.TroubleForged && !d.anyLiar {
 		d.fail("%s blames an honest peer: %s", d.node.name, message)
 	}
@@ -119,6 +123,9 @@ type drive struct {
 	damages   int  // bits flipped and files lost
 	faulted   bool // it has failed a call, or been full
 	powerCuts int
+	// ruined is set once entries are lost from both files in several places, and the
+	// node has said so. It cannot always find room for them again.
+	ruined bool
 }
 
 func newDrive(n *node) *drive {

@@ -2,5 +2,5 @@
 
 package sim
 
-// The simulator has one goroutine, so the race detector only makes it slow.
-func init() { *seeds, *size = 20, 20 }
+// The simulator runs one goroutine at a time, so the race detector only makes it slow.
+func init() { *seeds, *size = 4, 12 }

@@ -14,25 +14,30 @@ var (
 	firstSeed = flag.Uint64("seed", 1, "the first seed")
 	seeds     = flag.Uint64("seeds", 300, "how many seeds to run")
 	size      = flag.Int("nodes", 100, "the size of the large cluster")
+	goOn      = flag.Bool("go-on", false, "go on after a seed has failed")
 	story     = flag.Bool("story", false, "print each fault, publish, gap and warning")
 )
 
 func TestStorms(t *testing.T) {
 	var total facts
+	synced := 0
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		w := storm(seed)
 		if w.err != nil {
 			t.Errorf("seed %d: %v; replay it with -seed %[1]d -seeds 1 -story", seed, w.err)
+			if !*goOn {
+				return
+			}
 		}
 		total.deliveries += w.deliveries
 		total.gaps += w.gaps
 		total.lates += w.lates
 		total.refusals += w.refusals
-		total.synced = append(total.synced, make([]syncedMessage, len(w.synced))...)
+		synced += len(w.synced)
 	}
-	t.Logf("%d deliveries, %d gaps, %d late, %d refused cursors, %d synced publishes", total.deliveries, total.gaps, total.lates, total.refusals, len(total.synced))
+	t.Logf("%d deliveries, %d gaps, %d late, %d refused cursors, %d synced publishes", total.deliveries, total.gaps, total.lates, total.refusals, synced)
 	if *seeds >= 100 {
-		Equal(t, min(total.deliveries, total.gaps, total.lates, len(total.synced)) > 0, true)
+		Equal(t, min(total.deliveries, total.gaps, total.lates, synced) > 0, true)
 	}
 }
 

@@ -18,7 +18,7 @@ const (
 	Append
 	// Repair is for a fresh copy of a damaged batch.
 	Repair
-	// Prove is for a batch whose seal shows that missing messages existed.
+	// Prove is for a batch whose seal shows that missing messages existed, and where they end.
 	Prove
 )
 
@@ -30,7 +30,7 @@ func (r *Replicator) UseOf(h batch.Header) Use {
 		return Append
 	case r.repairs[h.Stream].expects(h.Range):
 		return Repair
-	case p != nil && p.probed == h.Stream && h.Last > p.proofs[h.Stream.Epoch].last:
+	case p != nil && p.probe.expects(h):
 		return Prove
 	}
 	return Ignore
@@ -67,7 +67,7 @@ func (r *Replicator) Accept(now time.Time, from Source, seal batch.Seal) Use {
 		r.accepted++
 	case Prove:
 		p.prove(seal)
-		p.probed = stream.ID{}
+		p.probe.first = seal.First
 		r.touch(p)
 	case Ignore:
 	}

@@ -1,6 +1,7 @@
 package replicator
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -72,7 +73,7 @@ func (r *Replicator) giveUp(p *publisher, id stream.ID, offers []*claim) {
 		if c.direct() {
 			gap.Last = max(gap.Last, c.Last)
 		}
-		if held := c.Next(gap.First); held <= c.Last && (nearest == nil || held < nearest.Next(gap.First)) {
+		if c.Next(gap.First) <= c.Last && (nearest == nil || r.isNearer(c, nearest, gap.First)) {
 			nearest = c
 		}
 		if i == 0 || c.Silent < gap.Silent {
@@ -82,28 +83,56 @@ func (r *Replicator) giveUp(p *publisher, id stream.ID, offers []*claim) {
 	gap.Seal = p.proofs[id.Epoch].seal
 	gap.Last = max(gap.Last, p.proofs[id.Epoch].last)
 	if nearest != nil {
-		gap.Last = min(gap.Last, nearest.Next(gap.First)-1)
+		resume, known := r.resumeAt(p, nearest, gap.First)
+		if !known {
+			return
+		}
+		gap.Last = resume - 1
 	}
-	if gap.Last < gap.First {
-		r.probe(p, nearest, gap.First)
-		return
+	if gap.Last >= gap.First {
+		r.enqueue(p, id, gap.Last)
+		r.actions.Gaps = append(r.actions.Gaps, gap)
 	}
-	r.enqueue(p, id, gap.Last)
-	r.actions.Gaps = append(r.actions.Gaps, gap)
 }
 
-// probe asks for the first batch after a hole, whose seal will prove the hole. The
-// holder's own seal may have been damaged.
-func (r *Replicator) probe(p *publisher, holder *claim, from uint64) {
-	if !r.due(p.probedAt.Add(patience(holder.failures))) {
-		return
+func (r *Replicator) isNearer(a, b *claim, from uint64) bool {
+	return cmp.Or(cmp.Compare(a.Next(from), b.Next(from)), cmp.Compare(a.failures, b.failures), r.compare(a, b)) < 0
+}
+
+// probe is the fetch of the first batch after a hole.
+type probe struct {
+	at      stream.Position // the number that was asked for
+	from    *link
+	askedAt time.Time
+	first   uint64 // where that batch begins, once it has come
+}
+
+// resumeAt returns where a stream goes on after a hole, once that is known.
+//
+// A relay's head does not settle it. If it named a number in the middle of a batch,
+// the gap would end there, and that batch could never be taken from anyone. So the
+// batch is fetched first. Its seal also proves the hole, if the head's did not.
+func (r *Replicator) resumeAt(p *publisher, holder *claim, from uint64) (first uint64, known bool) {
+	at := stream.Position{ID: holder.ID, Seq: holder.Next(from)}
+	if holder.direct() {
+		return at.Seq, true
 	}
-	holder.failures++
-	p.probed = holder.ID
-	p.probedAt = r.now
-	first := holder.Next(from)
-	r.sendFetch(holder.link, request{id: holder.ID, from: first, until: first})
-	r.due(r.now.Add(patience(holder.failures)))
+	if p.probe.at.ID == at.ID && from < p.probe.first && p.probe.first <= at.Seq {
+		return p.probe.first, true
+	}
+	if p.probe.at != at || r.due(p.probe.askedAt.Add(patience(holder.failures))) {
+		if p.probe.at == at {
+			holder.failures++
+		}
+		p.probe = probe{at: at, from: holder.link, askedAt: r.now}
+		r.sendFetch(holder.link, request{id: at.ID, from: at.Seq, until: at.Seq})
+		r.due(r.now.Add(patience(holder.failures)))
+	}
+	return 0, false
+}
+
+func (b *probe) expects(h batch.Header) bool {
+	return b.first == 0 && b.at.ID == h.Stream && h.First <= b.at.Seq && b.at.Seq <= h.Last
 }
 
 // wait is the time in which no connected peer has held some message.

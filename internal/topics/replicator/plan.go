@@ -31,10 +31,8 @@ type publisher struct {
 
 	// owed is an epoch that a batch of a later one has named as going further than
 	// this node has got. No peer need announce it.
-	owed uint64
-	// probed is the stream of which one batch has been asked for, as a proof.
-	probed   stream.ID
-	probedAt time.Time
+	owed  uint64
+	probe probe
 
 	queued  int    // batches and gaps that the store has yet to answer
 	next    uint64 // the number after those
@@ -63,6 +61,7 @@ func (r *Replicator) plan(p *publisher) {
 		p.progressAt = time.Time{}
 		p.wait = wait{}
 		p.proofs = nil
+		p.probe = probe{}
 		delete(r.behind, p.id)
 	}
 

@@ -172,8 +172,8 @@ func (r *Replicator) causeOf(p *publisher, now time.Time) (Cause, *link) {
 		return Withheld, offers[holder].link
 	case r.silentTo(p.wait.ping) != nil:
 		return Unanswered, r.silentTo(p.wait.ping)
-	case p.probed == id && len(offers) > 0:
-		return Withheld, offers[0].link
+	case p.probe.at.ID == id && p.probe.first <= next:
+		return Withheld, p.probe.from
 	}
 	return Absent, nil
 }

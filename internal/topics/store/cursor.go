@@ -130,7 +130,7 @@ func (s *Store) resolveByTag(c Cursor) (Resume, error) {
 	if err != nil {
 		return Resume{}, err
 	}
-	if len(streams) < d.streams && c.Offset <= s.first {
+	if len(streams) < d.streams && c.Offset <= s.first && len(s.history) == MaxHistory {
 		// The history no longer reaches the anchor. The reader is far behind retention.
 		return Resume{Offset: c.Offset}, nil
 	}

@@ -84,6 +84,7 @@ func (s *Store) await(ctx context.Context, done func() bool) error {
 type flushJob struct {
 	*segment
 	pending  []entry // its unindexed entries when the flush began
+	indexAt  int64   // where in the index they go
 	again    bool    // they are to be written again first
 	hasPatch bool
 
@@ -105,7 +106,7 @@ func (s *Store) flush() error {
 	for _, g := range s.segments {
 		if g.dirty {
 			g.dirty = false
-			jobs = append(jobs, &flushJob{segment: g, pending: g.unindexed, again: g.rewrite, hasPatch: g.patchSize > 0})
+			jobs = append(jobs, &flushJob{segment: g, pending: g.unindexed, indexAt: g.indexSize, again: g.rewrite, hasPatch: g.patchSize > 0})
 		}
 	}
 
@@ -209,15 +210,23 @@ func (job *flushJob) writeAgain(f disk.File) error {
 		if _, err := disk.ReadAt(f, data, at); err != nil {
 			return err
 		}
+		// The damaged ones are left alone, since a repair may be writing there.
+		from := int64(0)
 		for i := range run {
 			e := &run[i]
-			e.encode(data[int64(e.pos)-at:][:0])
-			if e.Kind == Batch && !e.matches(data[e.bodyAt()-at:e.end()-at]) {
+			start, end := int64(e.pos)-at, e.end()-at
+			e.encode(data[start:start])
+			to := end
+			if e.Kind == Batch && !e.matches(data[e.bodyAt()-at:end]) {
 				job.unreadable = append(job.unreadable, *e)
+				to = start + int64(e.head)
+			} else if i+1 < len(run) {
+				continue
 			}
-		}
-		if _, err := f.WriteAt(data, at); err != nil {
-			return err
+			if _, err := f.WriteAt(data[from:to], at+from); err != nil {
+				return err
+			}
+			from = end
 		}
 	}
 	return nil
@@ -227,7 +236,7 @@ func (job *flushJob) writeAgain(f disk.File) error {
 func (s *Store) writeIndexes(jobs []*flushJob) {
 	for _, job := range jobs {
 		var data []byte
-		at := job.indexSize
+		at := job.indexAt
 		err := s.io(opIndex, func() error {
 			for i := range job.pending {
 				data = job.pending[i].encode(data)
@@ -243,7 +252,7 @@ func (s *Store) writeIndexes(jobs []*flushJob) {
 			job.dirty = true
 			continue
 		}
-		// A scan meanwhile has worked out for itself what the index lacks.
+		// Unless the whole index has become due meanwhile.
 		if job.indexSize == at && len(job.unindexed) >= len(job.pending) {
 			job.indexSize += int64(len(data))
 			job.unindexed = slices.Clone(job.unindexed[len(job.pending):])

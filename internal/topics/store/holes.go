@@ -3,7 +3,6 @@ package store
 import (
 	"cmp"
 	"os"
-	"path/filepath"
 	"slices"
 
 	"github.com/muster/muster/internal/disk"
@@ -41,13 +40,20 @@ func (h *hole) room() int64 {
 
 // survey finds the holes in a run of entries, and what they held.
 type survey struct {
-	offset uint64                 // where the next entry should begin
-	last   func(stream.ID) uint64 // how far a stream had got before the first hole
-	holes  []*hole
-	seen   map[stream.ID]sighting // since the first hole
-	// ambiguous is set if some range may have lain in any of several holes.
-	ambiguous bool
+	offset   uint64                 // where the next entry should begin
+	last     func(stream.ID) uint64 // how far a stream had got before the first hole
+	holes    []*hole
+	seen     map[stream.ID]sighting // since the first hole
+	unplaced []unplaced
 }
+
+// unplaced is a range that may have lain in any of several holes.
+type unplaced struct {
+	lostRange
+	candidates []*hole
+}
+
+func (v *survey) isAmbiguous() bool { return len(v.unplaced) > 0 }
 
 type sighting struct {
 	last  uint64
@@ -93,11 +99,12 @@ func (v *survey) expect(id stream.ID, seq uint64) {
 	if seq <= before.last || len(candidates) == 0 {
 		return
 	}
-	v.ambiguous = v.ambiguous || len(candidates) > 1
 	lost := lostRange{id, stream.Range{First: before.last + 1, Last: seq}}
-	fits := slices.IndexFunc(candidates, func(h *hole) bool { return h.room() >= int64(lost.Len()) })
-	chosen := before.holes + max(fits, 0)
-	v.holes[chosen].lost = append(v.holes[chosen].lost, lost)
+	if len(candidates) == 1 {
+		candidates[0].lost = append(candidates[0].lost, lost)
+	} else {
+		v.unplaced = append(v.unplaced, unplaced{lost, candidates})
+	}
 	// The stream may go on in the same hole.
 	v.seen[id] = sighting{seq, len(v.holes) - 1}
 }
@@ -147,7 +154,7 @@ func (h *hole) layOut(tag uint64) (spans []Span) {
 	}
 
 	offset := h.first
-	inOrder := slices.SortedStableFunc(slices.Values(h.lost), func(a, b lostRange) int { return a.id.Compare(b.id) })
+	inOrder := slices.SortedStableFunc(slices.Values(h.lost), func(a, b lostRange) int { return cmp.Or(a.id.Compare(b.id), cmp.Compare(a.First, b.First)) })
 	for _, r := range inOrder {
 		span := Span{Kind: kinds[r], Offset: offset, Tag: tag, Stream: r.id, Range: r.Range}
 		if span.End() <= h.end {
@@ -166,15 +173,20 @@ func (h *hole) layOut(tag uint64) (spans []Span) {
 // patchHoles writes placeholders for each hole, in the patch of the segment that
 // owner gives for its offset. It releases the lock.
 func (s *Store) patchHoles(v *survey, owner func(offset uint64) *segment) error {
-	if v.ambiguous {
+	if v.isAmbiguous() {
 		if err := s.renewID("entries are lost in several places"); err != nil {
 			return err
 		}
 	}
+	for _, u := range v.unplaced {
+		fits := slices.IndexFunc(u.candidates, func(h *hole) bool { return h.room() >= int64(u.Len()) })
+		h := u.candidates[max(fits, 0)]
+		h.lost = append(h.lost, u.lostRange)
+	}
 	for _, h := range v.holes {
 		g := owner(h.first)
 		spans := h.layOut(s.Monitor.Random() | 1)
-		s.report("%d entries' worth of %s is lost from both the log and the index; asking peers for the messages", h.end-h.first, filepath.Base(g.path))
+		s.report("the entries of offsets %d to %d are lost from both the log and the index; asking peers for the messages", h.first, h.end-1)
 		if err := s.io(opWrite, func() error { return s.writePlaceholders(g.path+patchExt, spans) }); err != nil {
 			return err
 		}

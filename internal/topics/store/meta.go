@@ -64,9 +64,11 @@ func readMeta(fsys disk.FS, dir string) (m meta, err error) {
 	switch {
 	case json.Unmarshal(data, &m) != nil, m.Sum != 0 && m.Sum != m.sum():
 		return m, errBadFile
-	case m.Version > version:
+	case m.Version > version && (m.Sum != 0 || m.ID == 0):
+		// A file that has an ID and no sum is older than this release, whatever a
+		// flipped bit makes it say.
 		return m, fmt.Errorf("%s: %w", dir, ErrNewer)
-	case m.Version < 1, !isFolderOf(dir, m.Topic):
+	case m.Version != version, !isFolderOf(dir, m.Topic):
 		return m, errBadFile
 	}
 	return m, nil

@@ -68,7 +68,9 @@ func (o *opening) load() (mended bool, err error) {
 		o.ledger.Sync(at)
 	}
 	for o.segments[0].dropped {
-		o.dropOldest()
+		if err := o.dropOldest(); err != nil {
+			return false, err
+		}
 		o.saving.due = true
 	}
 	o.flushing.durable = min(o.saving.checkpoint, o.End())
@@ -131,7 +133,7 @@ func (o *opening) identify() error {
 	for _, path := range bad {
 		o.report("%s is damaged or gone; it is written again", path)
 	}
-	o.saving.due = len(bad) > 0 || o.saved.GetId() != m.ID
+	o.saving.due = len(bad) > 0 || o.saved.GetId() != m.ID || !o.saved.GetPaired()
 	o.saving.metaDue = m.Sum == 0
 
 	o.id = m.ID
@@ -243,7 +245,7 @@ func (o *opening) loadSegment(name, limit uint64, memory *scratch) error {
 		o.enter(e, nil)
 	}
 	o.noteLastEntries(g, found.entries)
-	o.adopt(g, found, o.saving.checkpoint)
+	o.adopt(g, found, o.saved.GetIndexed())
 	g.dirty = g.dirty || g.end > max(g.first, o.saving.checkpoint)
 	// If the last run saw a sync fail, these look flushed and are not.
 	g.rewrite = len(g.unindexed) > 0
@@ -314,13 +316,13 @@ func (o *opening) mendHoles() error {
 		// Unflushed pages reach the disk in any order. So if nothing after a hole is
 		// known to have been flushed, the hole is where the log really ends.
 		unflushed := h.first >= max(checkpoint, o.indexedTo)
-		if unflushed && (!accounted || o.survey.ambiguous) {
+		if unflushed && (!accounted || o.survey.isAmbiguous()) {
 			return o.cutAt(h.first)
 		}
 		unaccounted = unaccounted || !accounted
 	}
 	// A stream that ends in such a hole is taken again, at the end of the log.
-	if unaccounted && !o.survey.ambiguous {
+	if unaccounted && !o.survey.isAmbiguous() {
 		if err := o.renewID("entries are lost, and not all of them can be named"); err != nil {
 			return err
 		}

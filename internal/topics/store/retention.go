@@ -17,6 +17,8 @@ const (
 	// MaxHistory is how many spans of dropped messages are remembered.
 	MaxHistory = 1 << 15
 
+	dropUnreadAfter = time.Minute
+
 	minSegment = 4 << 10
 	maxSegment = 16 << 20
 )
@@ -31,8 +33,9 @@ type Retention struct {
 func (r Retention) SegmentBytes() int64 { return min(max(r.Bytes/16, minSegment), maxSegment) }
 
 type trimming struct {
-	dropped []*segment // whose files are still there
-	writers int
+	dropped      []*segment // whose files are still there
+	writers      int
+	blockedSince time.Time // since when the oldest segment could not be read
 }
 
 // Bytes returns the size of the retained segments.
@@ -103,7 +106,9 @@ func (s *Store) trim() {
 			s.upkeep.Kick()
 			break
 		}
-		s.dropOldest()
+		if s.dropOldest() != nil {
+			break // it is reported, and tried again
+		}
 	}
 	if s.segments[0] != before {
 		s.saving.due = true
@@ -111,17 +116,25 @@ func (s *Store) trim() {
 	}
 }
 
-func (s *Store) dropOldest() {
+func (s *Store) dropOldest() error {
 	g := s.segments[0]
 	entries := g.entries
 	if !g.isWarm() {
-		// If it cannot be read, readers that it overtakes get a gap with no numbers.
-		_ = s.io(opRead, func() error {
+		err := s.io(opRead, func() error {
 			found, err := scan(s.FS, g.path, g.first, g.end, new(scratch))
 			entries = found.entries
 			return err
 		})
+		if err != nil && s.trimming.blockedSince.IsZero() {
+			s.trimming.blockedSince = s.Monitor.Now()
+		}
+		// A bad sector must not hold up retention for good. Readers that this segment
+		// overtakes then get a gap with no numbers.
+		if err != nil && s.Monitor.Now().Sub(s.trimming.blockedSince) < dropUnreadAfter {
+			return err
+		}
 	}
+	s.trimming.blockedSince = time.Time{}
 	for i := range entries {
 		s.remember(entries[i].Span)
 	}
@@ -139,6 +152,7 @@ func (s *Store) dropOldest() {
 	s.first = g.end
 	s.segments = slices.Delete(s.segments, 0, 1)
 	s.trimming.dropped = append(s.trimming.dropped, g)
+	return nil
 }
 
 // remember adds a span to the history, as part of the last one if it can.

@@ -141,7 +141,7 @@ func (s *Store) auditDue(now time.Time) bool { return now.Sub(s.scrubbing.audite
 func (s *Store) audit() {
 	s.scrubbing.audited = s.Monitor.Now()
 	segments := slices.DeleteFunc(slices.Clone(s.segments), func(g *segment) bool { return g.logSize == 0 })
-	saved := s.saving.finished > 0 || !s.saving.due
+	saved := s.saving.paired
 	var files []fs.DirEntry
 	err := s.io(opRead, func() (err error) {
 		if err := disk.MakeDir(s.FS, s.dir); err != nil {
@@ -179,9 +179,7 @@ func (s *Store) audit() {
 		}
 		if !present[g.path+indexExt] {
 			s.report("%s is gone; it is written again", g.path+indexExt)
-			g.unindexed = slices.DeleteFunc(slices.Clone(g.entries), func(e entry) bool { return e.patched })
-			g.indexSize = 0
-			g.dirty = true
+			g.reindex()
 		}
 	}
 }

@@ -109,6 +109,13 @@ func (g *segment) setEntries(entries []entry) {
 	}
 }
 
+// reindex has the next flush write the whole index of a warm segment anew.
+func (g *segment) reindex() {
+	g.unindexed = slices.DeleteFunc(slices.Clone(g.entries), func(e entry) bool { return e.patched })
+	g.indexSize = 0
+	g.dirty = true
+}
+
 func (g *segment) isWarm() bool { return g.byStream != nil }
 
 func (g *segment) cool() {
@@ -243,6 +250,11 @@ func (s *Store) markDamaged(g *segment, entries []entry) {
 	}
 	if len(news) == 0 {
 		return
+	}
+	// Whatever befell the log may have befallen the index, which alone can now say
+	// what to repair once the entries have left memory.
+	if g.isWarm() {
+		g.reindex()
 	}
 	s.damaged += uint64(len(news))
 	e := &news[0]

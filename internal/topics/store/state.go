@@ -32,11 +32,15 @@ type saving struct {
 	due        bool
 	metaDue    bool // topic.json is to be written too
 	checkpoint uint64
+	paired     bool // both copies have been written
+	saysPaired bool // and the last save said so
 	last       time.Time
 	begun      uint64 // counts the saves
 	finished   uint64
 	ended      sched.Signal
 }
+
+func (v *saving) isStale(durable uint64) bool { return durable != v.checkpoint || !v.saysPaired }
 
 // readState returns the state, or nil, and the paths of the copies that are bad.
 func readState(fsys disk.FS, dir string) (state *SavedState, bad []string, err error) {
@@ -49,11 +53,11 @@ func readState(fsys disk.FS, dir string) (state *SavedState, bad []string, err e
 	if copyErr != nil && !isLost(copyErr) {
 		return nil, nil, copyErr
 	}
-	// A young log has neither. A state with no ID is from a release that kept no copy.
-	if errors.Is(stateErr, errBadFile) || stateErr != nil && spare != nil {
+	// A young log has neither, and a crash in the first save can leave just one.
+	if errors.Is(stateErr, errBadFile) || stateErr != nil && spare.GetPaired() {
 		bad = append(bad, statePath)
 	}
-	if errors.Is(copyErr, errBadFile) || copyErr != nil && state.GetId() != 0 {
+	if errors.Is(copyErr, errBadFile) || copyErr != nil && state.GetPaired() {
 		bad = append(bad, copyPath)
 	}
 	if state == nil {
@@ -78,6 +82,8 @@ func readStateFile(fsys disk.FS, path string) (*SavedState, error) {
 // at the checkpoint.
 func (s *Store) restoreState(state *SavedState) (synced []stream.Position) {
 	s.saving.checkpoint = state.GetCheckpoint()
+	s.saving.paired = state.GetPaired()
+	s.saving.saysPaired = state.GetPaired()
 	s.saving.last = s.Monitor.Now()
 	for _, saved := range state.GetPublishers() {
 		p := &stream.Publisher{
@@ -118,7 +124,13 @@ func (s *Store) restoreState(state *SavedState) (synced []stream.Position) {
 // snapshot holds only what the segments no longer do, and what is flushed. So it
 // is never ahead of them, whatever a power cut takes from their tail.
 func (s *Store) snapshot() *SavedState {
-	state := &SavedState{First: s.segments[0].name, Topic: s.Topic, Id: s.id, Checkpoint: s.flushing.durable}
+	state := &SavedState{First: s.segments[0].name, Topic: s.Topic, Id: s.id, Checkpoint: s.flushing.durable, Paired: s.saving.paired}
+	state.Indexed = state.GetCheckpoint()
+	for _, g := range s.segments {
+		if len(g.unindexed) > 0 {
+			state.Indexed = min(state.GetIndexed(), g.unindexed[0].Offset)
+		}
+	}
 	for _, p := range s.ledger.Publishers() {
 		saved := &SavedPublisher{
 			Id: []byte(p.ID), Floor: p.Floor, FloorLast: p.FloorLast, GapsOnly: p.GapsOnly,
@@ -163,7 +175,7 @@ func (s *Store) save() {
 	s.saving.begun++
 
 	err := s.io(opSave, func() error {
-		// An index that stops short of the checkpoint then means damage, and no crash.
+		// An index that stops short of what the state says then means damage, and no crash.
 		for _, g := range indexes {
 			if err := disk.Use(s.FS, g.path+indexExt, os.O_RDWR, disk.File.Sync); err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return err
@@ -176,6 +188,8 @@ func (s *Store) save() {
 			g.indexUnsynced = false
 		}
 		s.saving.checkpoint = state.GetCheckpoint()
+		s.saving.paired = true
+		s.saving.saysPaired = state.GetPaired()
 		s.saving.last = s.Monitor.Now()
 	} else {
 		s.saving.due = true

@@ -36,8 +36,12 @@ type SavedState struct {
 	Topic string `protobuf:"bytes,5,opt,name=topic,proto3" json:"topic,omitempty"`
 	Id    uint64 `protobuf:"fixed64,6,opt,name=id,proto3" json:"id,omitempty"`
 	// The log was flushed up to this offset.
-	Checkpoint    uint64       `protobuf:"varint,7,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
-	Skips         []*SavedSkip `protobuf:"bytes,8,rep,name=skips,proto3" json:"skips,omitempty"`
+	Checkpoint uint64       `protobuf:"varint,7,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	Skips      []*SavedSkip `protobuf:"bytes,8,rep,name=skips,proto3" json:"skips,omitempty"`
+	// Both copies of the file had been written before, so a missing one is lost.
+	Paired bool `protobuf:"varint,9,opt,name=paired,proto3" json:"paired,omitempty"`
+	// The indexes were whole up to this offset.
+	Indexed       uint64 `protobuf:"varint,10,opt,name=indexed,proto3" json:"indexed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -126,6 +130,20 @@ func (x *SavedState) GetSkips() []*SavedSkip {
 		return x.Skips
 	}
 	return nil
+}
+
+func (x *SavedState) GetPaired() bool {
+	if x != nil {
+		return x.Paired
+	}
+	return false
+}
+
+func (x *SavedState) GetIndexed() uint64 {
+	if x != nil {
+		return x.Indexed
+	}
+	return 0
 }
 
 type SavedPublisher struct {
@@ -490,7 +508,7 @@ var File_state_proto protoreflect.FileDescriptor
 
 const file_state_proto_rawDesc = "" +
 	"\n" +
-	"\vstate.proto\x12\x11muster.storage.v1\"\xad\x02\n" +
+	"\vstate.proto\x12\x11muster.storage.v1\"\xdf\x02\n" +
 	"\n" +
 	"SavedState\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\x04R\x05first\x12A\n" +
@@ -504,7 +522,10 @@ const file_state_proto_rawDesc = "" +
 	"\n" +
 	"checkpoint\x18\a \x01(\x04R\n" +
 	"checkpoint\x122\n" +
-	"\x05skips\x18\b \x03(\v2\x1c.muster.storage.v1.SavedSkipR\x05skips\"\xf9\x01\n" +
+	"\x05skips\x18\b \x03(\v2\x1c.muster.storage.v1.SavedSkipR\x05skips\x12\x16\n" +
+	"\x06paired\x18\t \x01(\bR\x06paired\x12\x18\n" +
+	"\aindexed\x18\n" +
+	" \x01(\x04R\aindexed\"\xf9\x01\n" +
 	"\x0eSavedPublisher\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x14\n" +
 	"\x05floor\x18\x02 \x01(\x06R\x05floor\x12%\n" +

@@ -77,6 +77,7 @@ type Store struct {
 
 	calls    []time.Time // when each call to the disk that is under way began
 	failures [operations]error
+	failedAt [operations]time.Time
 	damaged  uint64
 }
 
@@ -104,6 +105,7 @@ func (s *Store) io(op operation, call func() error) (err error) {
 
 	s.failures[op] = err
 	if err != nil {
+		s.failedAt[op] = s.Monitor.Now()
 		s.OnError(err)
 	}
 	return err
@@ -111,9 +113,13 @@ func (s *Store) io(op operation, call func() error) (err error) {
 
 func (s *Store) report(format string, args ...any) { s.OnDamage(fmt.Sprintf(format, args...)) }
 
+// failingFor is how long work that is not tried again counts as failing.
+const failingFor = 20 * time.Second
+
 // Health is how the disk is doing.
 type Health struct {
-	// Failing is the error of some kind of work that has not succeeded since.
+	// Failing is the error of some kind of work that has failed lately, and has not
+	// succeeded since.
 	Failing error
 	// SyncFailed is the first error of a sync. Nothing clears it, since a disk
 	// that has lost a write cannot be trusted because the next one succeeds.
@@ -127,8 +133,10 @@ type Health struct {
 // Health says how the disk is doing.
 func (s *Store) Health() Health {
 	h := Health{SyncFailed: s.flushing.syncFailed, Damaged: s.damaged}
-	if i := slices.IndexFunc(s.failures[:], func(err error) bool { return err != nil }); i >= 0 {
-		h.Failing = s.failures[i]
+	for op, err := range s.failures {
+		if h.Failing == nil && s.Monitor.Now().Sub(s.failedAt[op]) < failingFor {
+			h.Failing = err
+		}
 	}
 	if len(s.calls) > 0 {
 		h.Waiting = s.Monitor.Now().Sub(s.calls[0])
@@ -165,7 +173,7 @@ func (s *Store) Tick(elapsed time.Duration, own stream.ID, spoken func(peer.ID) 
 	if s.isDirty() && now.Sub(s.flushing.last) >= flushEvery-elapsed/2 {
 		s.flushing.due = true
 	}
-	if s.flushing.durable != s.saving.checkpoint && now.Sub(s.saving.last) >= saveEvery {
+	if s.saving.isStale(s.flushing.durable) && now.Sub(s.saving.last) >= saveEvery {
 		s.saving.due = true
 	}
 	if s.flushing.due || s.saving.due || s.trimDue(now) || s.auditDue(now) || s.fileIsIdle(now) {
@@ -209,7 +217,7 @@ func (s *Store) Close() error {
 		return err
 	}
 	// The messages are safe without the state, so a full disk does not fail a stop.
-	if s.saving.due || s.flushing.durable != s.saving.checkpoint || s.first > 0 {
+	if s.saving.due || s.saving.isStale(s.flushing.durable) || s.first > 0 {
 		s.save()
 	}
 	s.removeDropped()

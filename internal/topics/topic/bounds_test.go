@@ -47,3 +47,23 @@ func TestTopicsAreBoundedAndIdleOnesHoldNoDescriptor(t *testing.T) {
 	Equal(t, Must(e.Follow("t")), topic)
 	Eventually(t, func() error { return Expect(medium.OpenFiles() == 0, "%d files are open", medium.OpenFiles()) })
 }
+
+func TestANewPublisherIsHeardAfterALedgerFullOfExpiredOnes(t *testing.T) {
+	cfg := testConfig("/data", memdisk.New(time.Now).Mount())
+	cfg.Retention.For = 100 * time.Millisecond
+	e, topic := openEngine(t, cfg)
+	items := make([]store.Item, stream.MaxStreams)
+	for i := range items {
+		items[i] = store.Item{Kind: store.Batch, Stream: stream.ID{Publisher: peer.ID(fmt.Sprint(i)), Epoch: 1}, Range: stream.Range{First: 1, Last: 1}}
+	}
+	topic.monitor.Lock()
+	_, err := topic.store.Append(items...)
+	topic.monitor.Unlock()
+	Check(t, err)
+
+	m := connect(t, e, "publisher")
+	m.claim(&wire.Head{Last: 1})
+	Equal(t, m.asked(), 1)
+	m.send(signed("publisher", "t", 1, "heard"))
+	Eventually(t, func() error { return Expect(topic.Stats().Received == 1, "%+v", topic.Stats()) })
+}
