@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [lab, swarm, browser, packages, release]
+  build-tags: [lab, swarm, browser, packages, release, mutants]
 formatters:
   enable: [gofmt]
 issues:

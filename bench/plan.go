@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"time"
 
 	w "github.com/muster/muster/bench/worker"
@@ -106,6 +107,20 @@ func rateOf(row string, load w.Load) func(*cluster, func(string, float64)) {
 	return func(c *cluster, note func(string, float64)) { note(row, c.whole(load)) }
 }
 
+// synced measures publishes that wait for disks: their rate, and how long each takes.
+func synced(goroutines int) func(*cluster, func(string, float64)) {
+	return func(c *cluster, note func(string, float64)) {
+		what := fmt.Sprintf("synced, acks=%d, %d at once", c.spec.Acks, goroutines)
+		load := single(goroutines)
+		load.Timed = true
+		note(what+", messages/s", c.whole(load))
+		calls := c.nodes[0].call(w.Command{Wait: true}).Calls
+		slices.Sort(calls)
+		note(what+", p50 ms", milliseconds(calls[len(calls)/2]))
+		note(what+", p99 ms", milliseconds(calls[len(calls)*99/100]))
+	}
+}
+
 func single(goroutines int) w.Load {
 	return w.Load{Size: small, Batch: 1, Goroutines: goroutines, For: burstFor}
 }
@@ -180,6 +195,10 @@ func daemon(c *cluster, note func(string, float64)) {
 var solos = []solo{
 	{"single", w.Spec{}, rateOf("`Publish` from 1 goroutine, messages/s", single(1))},
 	{"many", w.Spec{}, rateOf("`Publish` from 64 goroutines, messages/s", single(64))},
+	{"synced", w.Spec{Synced: true}, synced(1)},
+	{"synced", w.Spec{Synced: true}, synced(64)},
+	{"synced", w.Spec{Synced: true, Acks: 2}, synced(1)},
+	{"synced", w.Spec{Synced: true, Acks: 2}, synced(64)},
 	{"post", w.Spec{Variant: "in"}, rateOf("HTTP `split=lines` in, library out, messages/s", burst(small))},
 	{"http", w.Spec{Variant: "both"}, rateOf("HTTP `split=lines` in, JSON lines out, messages/s", burst(small))},
 	{"catchup", w.Spec{}, catchUp(20)},

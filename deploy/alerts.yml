@@ -13,14 +13,14 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} lacks peers, or is still catching up. `muster status` says which."
+          summary: "{{ $labels.instance }} lacks peers, is still catching up, or has a stalled topic. `muster status` says which."
       - alert: MusterMessagesMissed
         expr: increase(muster_messages_missed_total[10m]) > 0
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} gave up messages of {{ $labels.topic }}. Raise the retention."
       - alert: MusterDiskFailing
-        expr: muster_warnings{code=~"disk-nearly-full|storage-failing"} > 0
+        expr: muster_warnings{code=~"disk-nearly-full|storage-failing|sync-failed|disk-stalled"} > 0
         for: 1m
         labels: {severity: critical}
         annotations:

@@ -16,6 +16,7 @@ type Load struct {
 	Every      time.Duration // between calls; 0 is as fast as the system takes them
 	For        time.Duration
 	Count      int
+	Timed      bool // note how long each call takes
 }
 
 // A message begins with its phase, its series, its number and when it was sent,
@@ -43,6 +44,9 @@ type publisher struct {
 	sent   atomic.Int64
 	halted atomic.Bool
 	wg     sync.WaitGroup
+
+	mu    sync.Mutex
+	calls []time.Duration
 }
 
 func (p *publisher) halt() {
@@ -71,6 +75,11 @@ func publish(system System, series int, load Load) *publisher {
 					if time.Sleep(10 * time.Millisecond); p.halted.Load() || load.For > 0 && time.Since(p.began) > load.For {
 						return
 					}
+				}
+				if load.Timed {
+					p.mu.Lock()
+					p.calls = append(p.calls, time.Since(time.Unix(0, int64(now))))
+					p.mu.Unlock()
 				}
 				p.sent.Add(int64(load.Batch))
 			}

@@ -14,6 +14,7 @@ const (
 
 // Report is what a worker's application has received from others in one phase.
 type Report struct {
+	Calls      []time.Duration // how long each call of a timed load took
 	Deliveries int
 	Last       time.Time
 	// Heard is when a message that is newer than this process first came from each series.

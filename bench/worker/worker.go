@@ -25,7 +25,10 @@ type Spec struct {
 	DNS     string
 	// Muster alone spreads the messages over Topics, and has Readers for each.
 	Topics, Readers int
-	Profile         string
+	// Synced has Muster flush each publish, on its own disk and those of Acks others.
+	Synced  bool
+	Acks    int
+	Profile string
 }
 
 // IP returns node i's address.
@@ -83,6 +86,9 @@ func Main(start func(spec Spec, deliver func([]byte)) System) {
 		}
 		report := tally.report(c.Phase, c.Full)
 		report.Began, report.Sent = publisher.began, int(publisher.sent.Load())
+		if c.Wait {
+			report.Calls = publisher.calls
+		}
 		if Check(out.Encode(report)); c.Stop {
 			return
 		}

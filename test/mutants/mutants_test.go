@@ -36,7 +36,7 @@ var mutants = []mutant{
 		name: "a gap does not wait for a holder that stalls",
 		file: "replicator/plan.go",
 		old:  "		if c.Holds(next) {\n",
-		new:  "		if c.failures >= 3 {\n			c.Holes = c.Holes.With(stream.Range{First: next, Last: c.Last})\n		}\n		if c.Holds(next) {\n",
+		new:  "		if c.failures >= 3 && c.direct() {\n			c.Holes = c.Holes.With(stream.Range{First: next, Last: c.Last})\n		}\n		if c.Holds(next) {\n",
 
 		finding: "gave up .* holds",
 	},

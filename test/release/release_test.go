@@ -52,10 +52,10 @@ func replace(t *testing.T, n *rig.Node, binary string) {
 	n.Up()
 }
 
-// firstLines reads some lines of a topic, after a cursor.
-func firstLines(t *testing.T, n *rig.Node, topic, after string, count int) []client.Line {
+// firstLines reads some lines of the topic, after a cursor.
+func firstLines(t *testing.T, n *rig.Node, after string, count int) []client.Line {
 	t.Helper()
-	out := n.Do("sub", topic, "--json", "--after", after, "-n", fmt.Sprint(count)).Run(t)
+	out := n.Do("sub", "t", "--json", "--after", after, "-n", fmt.Sprint(count)).Run(t)
 	var lines []client.Line
 	for raw := range strings.Lines(out) {
 		lines = append(lines, Must(client.Decode[client.Line]([]byte(raw), nil)))
@@ -71,13 +71,13 @@ type bookmark struct {
 
 func newBookmark(t *testing.T, n *rig.Node) bookmark {
 	t.Helper()
-	lines := firstLines(t, n, "t", "", 50)
+	lines := firstLines(t, n, "", 50)
 	return bookmark{node: n, cursor: lines[48].Cursor, next: string(lines[49].Data)}
 }
 
 func (b bookmark) check(t *testing.T) {
 	t.Helper()
-	Equal(t, string(firstLines(t, b.node, "t", b.cursor, 1)[0].Data), b.next)
+	Equal(t, string(firstLines(t, b.node, b.cursor, 1)[0].Data), b.next)
 }
 
 func TestAnUpgradeAndARollbackLoseNothing(t *testing.T) {
@@ -135,7 +135,7 @@ func TestEachReleaseOpensALogThatTheOtherHasTrimmed(t *testing.T) {
 		}
 	}
 	publish(1)
-	cursor := firstLines(t, n, "t", "", 1)[0].Cursor
+	cursor := firstLines(t, n, "", 1)[0].Cursor
 
 	for _, binary := range []string{current, old, current, old} {
 		publish(100)
@@ -145,7 +145,7 @@ func TestEachReleaseOpensALogThatTheOtherHasTrimmed(t *testing.T) {
 		// The old cursor accounts for every message since, as itself or in a gap.
 		retained := int(n.Status().Topics[0].Retained)
 		accounted := 1
-		for _, line := range firstLines(t, n, "t", cursor, retained) {
+		for _, line := range firstLines(t, n, cursor, retained) {
 			if line.Type == "gap" {
 				accounted += int(line.Last - line.First + 1)
 				continue
@@ -178,4 +178,39 @@ func TestEachReleaseCatchesUpFromTheOther(t *testing.T) {
 		Equal(t, newcomer.Up().Do("sub", "t", "-n", "4").Run(t), strings.Join(want, "\n"))
 		slices.Reverse(binaries)
 	}
+}
+
+// The last release knows neither pings nor flushes, and sends one batch for a fetch.
+func TestWhatIsNewWorksBesideTheLastRelease(t *testing.T) {
+	nodes := rig.ClusterOf(t, released(t), 2, "--topic", "t")
+	old, current := nodes[0], nodes[1]
+	replace(t, current, Binary("muster"))
+	for run := range 2 {
+		rig.Whole(t, nodes...)
+		for i := range 3 {
+			old.Do("pub", "t", fmt.Sprint(run, "-", i), "--acks", "1").Run(t)
+		}
+		replace(t, old, released(t))
+	}
+
+	// Its whole log is repaired, also the epoch whose claim it had retired.
+	Check(t, current.Stop())
+	Check(t, os.Remove(Must(filepath.Glob(current.Dir + "/topics/*/*.log"))[0]))
+	Equal(t, current.Up().Do("sub", "t", "-n", "6").Run(t), "0-0\n0-1\n0-2\n1-0\n1-1\n1-2")
+
+	rig.Whole(t, nodes...)
+	current.Do("pub", "t", "synced", "--sync").Run(t)
+	current.Do("pub", "t", "x", "--sync", "--acks", "1", "--timeout", "200ms").Fails(t, 1, "1 run a release that cannot confirm a flush")
+}
+
+func TestAGapIsEnteredOnTheLastReleasesWord(t *testing.T) {
+	old := rig.ClusterOf(t, released(t), 1, "--topic", "t", "--retain-bytes", "32KiB", "--min-peers", "0")[0]
+	for range 100 {
+		Must(old.API.Publish(t.Context(), client.Publication{Topic: "t", Body: make([]byte, 1000)}))
+	}
+	Eventually(t, func() error { return Expect(old.Status().Topics[0].LogBytes <= 32<<10, "it is not trimmed yet") })
+	lines := firstLines(t, rig.New(t, "newcomer", "--seed", old.Listen).Up(), "", 1)
+	Equal(t, lines[0].Type, "gap")
+	Equal(t, lines[0].First, 1)
+	Equal(t, lines[1].Seq, lines[0].Last+1)
 }

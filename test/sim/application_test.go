@@ -53,7 +53,7 @@ func (a *application) read(d *daemon) {
 		}
 		a.saved = a.clone()
 
-		err := a.place.follow(ctx, d)
+		err := a.follow(ctx, d)
 		n := a.node
 		switch {
 		case d.dead:

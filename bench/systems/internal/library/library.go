@@ -14,14 +14,18 @@ import (
 
 // System is one node.
 type System struct {
-	Node   *muster.Node
-	Topics []string
-	turn   atomic.Uint64
+	Node    *muster.Node
+	Topics  []string
+	options []muster.PublishOption
+	turn    atomic.Uint64
 }
 
 // Start starts a node, with no readers.
 func Start(spec w.Spec) *System {
 	s := new(System)
+	if spec.Synced {
+		s.options = []muster.PublishOption{muster.Synced(), muster.Acks(spec.Acks)}
+	}
 	for i := range spec.Topics {
 		s.Topics = append(s.Topics, fmt.Sprint("t", i))
 	}
@@ -52,9 +56,9 @@ func (s *System) Read(spec w.Spec, deliver func([]byte)) {
 func (s *System) Publish(messages [][]byte) (err error) {
 	topic := s.Topics[s.turn.Add(1)%uint64(len(s.Topics))]
 	if len(messages) == 1 {
-		_, err = s.Node.Publish(context.Background(), topic, messages[0])
+		_, err = s.Node.Publish(context.Background(), topic, messages[0], s.options...)
 	} else {
-		_, err = s.Node.PublishBatch(context.Background(), topic, messages)
+		_, err = s.Node.PublishBatch(context.Background(), topic, messages, s.options...)
 	}
 	return err
 }
