@@ -60,7 +60,8 @@ func (n *Node) Connect(ctx context.Context, target Target) (Outcome, error) {
 	}
 	var failures []string
 	for _, a := range attempts {
-		if outcome.Attempts = append(outcome.Attempts, Attempt{a.Address, a.Peer, a.Err}); a.Err != "" && len(failures) < 8 {
+		outcome.Attempts = append(outcome.Attempts, Attempt{a.Address, a.Peer, a.Err})
+		if a.Err != "" && len(failures) < 8 {
 			failures = append(failures, a.Address+": "+a.Err)
 		}
 	}

@@ -51,7 +51,8 @@ type eventLog struct {
 func (l *eventLog) add(e Event) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if e.Time = time.Now(); len(l.ring) < maxEvents {
+	e.Time = time.Now()
+	if len(l.ring) < maxEvents {
 		l.ring = append(l.ring, e)
 	}
 	l.ring[l.next%maxEvents] = e

@@ -36,7 +36,8 @@ func (n *Node) joinFollowers() {
 			if len(stats.Followers) < s.followers {
 				s.next, s.pause = now, 0
 			}
-			if s.followers = len(stats.Followers); !stats.Plain && now.Sub(s.announced) > announceEvery && n.net.Announce(n.ctx, t.Name()) {
+			s.followers = len(stats.Followers)
+			if !stats.Plain && now.Sub(s.announced) > announceEvery && n.net.Announce(n.ctx, t.Name()) {
 				s.announced = now
 			}
 			if !stats.Plain && s.followers < enoughFollowers && !now.Before(s.next) {

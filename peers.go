@@ -53,7 +53,8 @@ func (n *Node) Peers() []Peer {
 		}
 		if l := v.Link; l != nil {
 			p.Plain, p.RTT, p.Via = l.Plain, health[v.ID].RTT, cmp.Or(l.Via.String(), health[v.ID].Remote)
-			if p.Transport = l.Via.Transport.String(); !l.Via.IsZero() {
+			p.Transport = l.Via.Transport.String()
+			if !l.Via.IsZero() {
 				p.Path = l.Via.Scope().String()
 			}
 		}

@@ -62,7 +62,8 @@ func (n *Node) linkTo(ctx context.Context, id peer.ID) (*p2p.Link, error) {
 	}
 	patience := 10 * time.Second
 	if !n.summary().Sparse {
-		if patience = 500 * time.Millisecond; !n.knows(id) {
+		patience = 500 * time.Millisecond
+		if !n.knows(id) {
 			return nil, fmt.Errorf("%w as %s in this cluster", ErrUnknownPeer, id)
 		}
 	}

@@ -36,7 +36,7 @@ func segments(b *testing.B) store {
 		defer monitor.Unlock()
 		log.Stop()
 		monitor.Join()
-		Check(b, log.Close())
+		Check(b, log.Close(false))
 	})
 	id, buf := stream.ID{Publisher: ID("a"), Epoch: 1}, make([]byte, 512<<10)
 	return func(n uint64, body []byte) error {

@@ -54,11 +54,13 @@ func (c *Client) Follow(ctx context.Context, s Subscription) error {
 		if final, ok := errors.AsType[stop](err); ok {
 			return final.error
 		}
-		if opened = opened || live; ctx.Err() != nil || !opened || !Transient(err) {
+		opened = opened || live
+		if ctx.Err() != nil || !opened || !Transient(err) {
 			return cmp.Or(ctx.Err(), err)
 		}
 		if live {
-			if pause = 10 * time.Millisecond; s.Lost != nil {
+			pause = 10 * time.Millisecond
+			if s.Lost != nil {
 				s.Lost(err)
 			}
 		}
@@ -79,7 +81,8 @@ func (c *Client) read(ctx context.Context, s *Subscription) (live bool, err erro
 		return false, err
 	}
 	defer response.Body.Close()
-	if s.After = cmp.Or(s.After, response.Header.Get("Muster-Cursor")); s.Live != nil {
+	s.After = cmp.Or(s.After, response.Header.Get("Muster-Cursor"))
+	if s.Live != nil {
 		if err := s.Live(s.After); err != nil {
 			return true, stop{err}
 		}

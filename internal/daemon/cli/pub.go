@@ -89,7 +89,8 @@ func publishLines(ctx context.Context, node remote, p client.Publication, in io.
 		if errors.Is(err, io.EOF) || len(buf) > maxInput {
 			end = len(buf)
 		}
-		if p.Body = buf[:end]; end == 0 {
+		p.Body = buf[:end]
+		if end == 0 {
 			continue
 		}
 		var patience time.Duration

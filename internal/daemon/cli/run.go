@@ -65,7 +65,8 @@ repeat the flag, or separate the items with commas, semicolons or white space.`,
 }
 
 func (o *options) run(ctx context.Context, logger *slog.Logger) error {
-	if o.node.Logger = logger; o.reportState {
+	o.node.Logger = logger
+	if o.reportState {
 		o.node.StateLog = os.Stderr
 	}
 	// A signal during the start is a stop like any other, just after it.

@@ -159,7 +159,8 @@ func parseAPI(value string) (string, error) {
 }
 
 func parseLogFormat(value string) (json bool, err error) {
-	if json = strings.EqualFold(value, "json"); !json && !strings.EqualFold(value, "text") {
+	json = strings.EqualFold(value, "json")
+	if !json && !strings.EqualFold(value, "text") {
 		err = errors.New("write text or json")
 	}
 	return json, err

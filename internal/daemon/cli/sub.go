@@ -101,8 +101,10 @@ func (s *subscriber) print(line client.Line) error {
 	default:
 		s.note(fmt.Sprintf("gap: messages %d to %d from %s are gone", line.First, line.Last, line.From))
 	}
-	if s.cursor = line.Cursor; line.Type == "message" {
-		if s.printed++; s.printed == s.limit {
+	s.cursor = line.Cursor
+	if line.Type == "message" {
+		s.printed++
+		if s.printed == s.limit {
 			return errEnough
 		}
 	}

@@ -64,7 +64,8 @@ func NewServer(maxBody int) *Server {
 func (s *Server) Handle(service string, handler Handler) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.handlers[service] = handler; handler == nil {
+	s.handlers[service] = handler
+	if handler == nil {
 		delete(s.handlers, service)
 	}
 }
@@ -82,7 +83,8 @@ func (s *Server) enter() bool {
 func (s *Server) leave() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.inFlight--; s.draining && s.inFlight == 0 {
+	s.inFlight--
+	if s.draining && s.inFlight == 0 {
 		close(s.idle)
 	}
 }
@@ -92,7 +94,8 @@ func (s *Server) leave() {
 func (s *Server) Drain(ctx context.Context) {
 	defer s.cancel()
 	s.mu.Lock()
-	if s.draining = true; s.inFlight == 0 {
+	s.draining = true
+	if s.inFlight == 0 {
 		close(s.idle)
 	}
 	s.mu.Unlock()
@@ -192,7 +195,8 @@ func Call(ctx context.Context, stream network.Stream, service string, body []byt
 	if err != nil || reply.GetFailure() != wire.Failure_FAILURE_NONE {
 		_ = stream.Reset()
 	}
-	if writing.Wait(); ctx.Err() != nil {
+	writing.Wait()
+	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	} else if errors.Is(err, wire.ErrTooLarge) || len(reply.GetBody()) > maxReply {
 		return nil, fmt.Errorf("%w: the reply is over this node's limit of %d bytes", ErrTooLarge, maxReply)

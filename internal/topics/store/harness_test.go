@@ -71,7 +71,7 @@ func (s *subject) kill() {
 func (s *subject) stop() {
 	s.Stop()
 	s.monitor.Join()
-	Check(s.t, s.Close())
+	Check(s.t, s.Close(true))
 }
 
 // tick lets time pass, and waits for the upkeep that is then due.

@@ -210,10 +210,11 @@ func (s *Store) Stop() {
 }
 
 // Close makes the log survive a power cut, and closes it. It comes after Stop,
-// once every other call has returned. It releases the lock.
-func (s *Store) Close() error {
+// once every other call has returned. If asked, it also saves a checkpoint, which
+// lets more kinds of damage be repaired. It releases the lock.
+func (s *Store) Close(checkpoint bool) error {
 	s.closeFile()
-	if err := s.flush(); err != nil {
+	if err := s.flush(); err != nil || !checkpoint {
 		return err
 	}
 	// The messages are safe without the state, so a full disk does not fail a stop.

@@ -2,6 +2,7 @@ package topic
 
 import (
 	"context"
+	"slices"
 	"time"
 )
 
@@ -70,12 +71,18 @@ func (e *Engine) CaughtUp() bool {
 // Stalled says which topic is missing messages and is not getting them, or
 // returns "".
 func (e *Engine) Stalled() string {
-	for _, t := range e.Topics() {
+	e.monitor.Lock()
+	defer e.monitor.Unlock()
+	var stalls []string
+	for _, t := range e.topics {
 		if why := t.whyStalled(); why != "" {
-			return "topic " + t.name + " " + why
+			stalls = append(stalls, "topic "+t.name+" "+why)
 		}
 	}
-	return ""
+	if len(stalls) == 0 {
+		return ""
+	}
+	return slices.Min(stalls)
 }
 
 // Drain refuses new publishes, and waits until a connected follower holds each

@@ -33,6 +33,10 @@ import (
 // MaxTopics bounds the topics of one node.
 const MaxTopics = 1024
 
+// checkpointsFor is for how long Close spends time on more than the messages, so that
+// a node with many topics on a slow disk has flushed them all before it is killed.
+const checkpointsFor = time.Second
+
 // Errors that callers tell apart.
 var (
 	ErrClosed      = errors.New("the node is stopping")
@@ -229,10 +233,11 @@ func (e *Engine) Close() error {
 	// Side by side, so that their syncs share commits of the file system.
 	topics := e.sorted()
 	errs := make([]error, len(topics))
+	deadline := e.monitor.Now().Add(checkpointsFor)
 	for i, t := range topics {
 		t.stop(ErrClosed)
 		e.monitor.Spawn(func() {
-			e.useDisk(func() { errs[i] = t.close() })
+			e.useDisk(func() { errs[i] = t.close(deadline) })
 		})
 	}
 	e.monitor.Join()

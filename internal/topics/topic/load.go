@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/muster/muster/internal/topics/sched"
 	"github.com/muster/muster/internal/topics/store"
 )
 
@@ -30,6 +31,7 @@ type loading struct {
 	folders map[string]error
 	opening int // logs and folders whose first attempt has not ended
 	using   int // callers within useDisk
+	waiting []*sched.Signal // and those that wait to be
 	movedAt time.Time
 }
 
@@ -57,15 +59,22 @@ func (e *Engine) isStuck() bool { return e.monitor.Now().Sub(e.movedAt) >= stuck
 
 // useDisk runs work without the lock, beside a bounded number of others.
 func (e *Engine) useDisk(work func()) {
+	turn := new(sched.Signal)
+	e.waiting = append(e.waiting, turn)
 	for e.using >= maxOpening && !e.isStuck() {
-		e.monitor.AwaitUntil(context.Background(), &e.changed, e.movedAt.Add(stuckAfter))
+		e.monitor.AwaitUntil(context.Background(), turn, e.movedAt.Add(stuckAfter))
 	}
+	e.waiting = slices.DeleteFunc(e.waiting, func(other *sched.Signal) bool { return other == turn })
 	e.using++
 	e.movedAt = e.monitor.Now()
+
 	e.monitor.Unlocked(work)
+
 	e.using--
 	e.movedAt = e.monitor.Now()
-	e.changed.Fire()
+	for _, next := range e.waiting[:min(len(e.waiting), max(maxOpening-e.using, 1))] {
+		next.Fire()
+	}
 }
 
 // retry calls attempt until it reports that it is done, or the engine closes.

@@ -96,6 +96,7 @@ func (e *Engine) removeSession(s *session) {
 	for _, t := range e.sorted() {
 		t.detach(s)
 	}
+	e.cfg.OnProgress()
 }
 
 func (s *session) schedule(o *outlet) {

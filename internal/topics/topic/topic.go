@@ -177,7 +177,9 @@ func (t *Topic) step() {
 		t.stepAt = actions.Wake
 		t.stepTimer.Reset(actions.Wake.Sub(now))
 	}
-	t.cfg.OnProgress()
+	if len(t.outlets) > 0 {
+		t.cfg.OnProgress()
+	}
 }
 
 func (t *Topic) storeChanged() {
@@ -262,15 +264,15 @@ func (t *Topic) awaitQuiet() {
 	t.monitor.Join()
 }
 
-// close flushes the log of a stopped topic.
-func (t *Topic) close() error {
+// close flushes the log of a stopped topic. Until the deadline, it also saves a checkpoint.
+func (t *Topic) close(deadline time.Time) error {
 	t.monitor.Lock()
 	defer t.monitor.Unlock()
 	t.awaitQuiet()
 	if t.store == nil {
 		return nil
 	}
-	if err := t.store.Close(); err != nil {
+	if err := t.store.Close(t.monitor.Now().Before(deadline)); err != nil {
 		return fmt.Errorf("topic %s: %w", t.name, storageError(err))
 	}
 	return nil
