@@ -29,8 +29,8 @@ const (
 type loading struct {
 	// folders is the logs whose topic is not known yet, with the reason if there is one.
 	folders map[string]error
-	opening int // logs and folders whose first attempt has not ended
-	using   int // callers within useDisk
+	opening int             // logs and folders whose first attempt has not ended
+	using   int             // callers within useDisk
 	waiting []*sched.Signal // and those that wait to be
 	movedAt time.Time
 }
