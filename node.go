@@ -157,6 +157,7 @@ func (n *Node) openNetwork() error {
 		logs := slices.DeleteFunc(n.topics.Topics(), func(t *topic.Topic) bool { return !slices.Contains(cfg.PlainTopics, t.Name()) })
 		n.gossip, err = plain.Start(plain.Config{
 			Host: n.net.Libp2p(), Topics: logs, MaxMessage: cfg.MaxMessageBytes, Validate: n.validator(), Options: cfg.GossipSubOptions,
+			OnTooLarge: func(warning string) { n.incidents.note(diagnose.PlainTooLarge, warning) },
 		})
 		if err != nil {
 			return err

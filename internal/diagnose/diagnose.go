@@ -20,8 +20,9 @@ import (
 
 // The codes of incidents that do not come from package topic.
 const (
-	BookDamaged = "address-book-damaged"
-	BadPeer     = "protocol-error"
+	BookDamaged   = "address-book-damaged"
+	BadPeer       = "protocol-error"
+	PlainTooLarge = "plain-message-too-large"
 )
 
 const (
@@ -134,6 +135,7 @@ func rank(f Finding) int {
 var incidentFixes = map[string]string{
 	BookDamaged:           "nothing, if the node has rejoined from its seeds; check the disk if it happens again",
 	BadPeer:               "check what runs at that peer, and take it off the allow list or rotate the secret if it is not yours",
+	PlainTooLarge:         "raise the receiver's limit (--max-message-bytes on a node), or publish less at once: --plain-max-message-bytes 60KiB suits a stock rust-libp2p peer",
 	topic.TroubleDamage:   "nothing, if a peer holds the messages; check the disk",
 	topic.TroubleDisk:     "check the disk, its free space and the limit on open files; the work is tried again",
 	topic.TroubleForged:   "check the peer that passed them on; the messages are fetched from another",

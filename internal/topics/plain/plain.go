@@ -1,6 +1,6 @@
 // Package plain carries topics as bare GossipSub, for other libp2p programs.
 // What arrives goes into a local log, so readers work as on any topic; but
-// nothing is fetched again. Of Muster's packages it imports stream and topic.
+// nothing is fetched again. Of Muster's packages it imports stream, topic and wire.
 package plain
 
 import (
@@ -35,11 +35,15 @@ type Config struct {
 	MaxMessage int
 	Validate   func(topic.Message) error
 	Options    []pubsub.Option
+	// OnTooLarge is told of each message that is over a peer's size limit or
+	// this node's. It may be nil.
+	OnTooLarge func(warning string)
 }
 
 // Gossip is the GossipSub router and its topics.
 type Gossip struct {
 	cfg    Config
+	host   *routerHost
 	topics map[string]joined
 	cancel context.CancelFunc
 	wg     sync.WaitGroup
@@ -58,8 +62,12 @@ func Start(cfg Config) (*Gossip, error) {
 	for _, t := range cfg.Topics {
 		logs[t.Name()] = t
 	}
-	router, err := pubsub.NewGossipSub(ctx, cfg.Host, append([]pubsub.Option{
-		pubsub.WithMaxMessageSize(cfg.MaxMessage + envelope),
+	g.host = &routerHost{Host: cfg.Host, ctx: ctx, limit: cfg.MaxMessage + envelope, drops: logs, warn: cfg.OnTooLarge}
+	if cfg.OnTooLarge == nil {
+		g.host.warn = func(string) {}
+	}
+	router, err := pubsub.NewGossipSub(ctx, g.host, append([]pubsub.Option{
+		pubsub.WithMaxMessageSize(g.host.limit),
 		pubsub.WithPeerOutboundQueueSize(queueSize),
 		pubsub.WithValidateQueueSize(queueSize),
 		pubsub.WithFloodPublish(true),
@@ -149,6 +157,7 @@ func (g *Gossip) Publish(ctx context.Context, name string, messages [][]byte) (p
 func (g *Gossip) Close() {
 	g.cancel()
 	g.wg.Wait()
+	g.host.wait()
 }
 
 // drops counts what GossipSub's queues would drop in silence.
