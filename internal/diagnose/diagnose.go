@@ -75,7 +75,8 @@ func (fs *findings) add(f Finding, format string, args ...any) {
 	same := 0
 	for _, other := range *fs {
 		if other.Code == f.Code {
-			if same++; other.About == f.About {
+			same++
+			if other.About == f.About {
 				return
 			}
 		}
@@ -254,14 +255,16 @@ func (fs *findings) advertised(facts Facts) {
 	problems, reached := map[addr.Addr]string{}, map[addr.Addr]bool{}
 	for _, id := range slices.Sorted(maps.Keys(facts.Health)) {
 		for a, problem := range facts.Health[id].Reach {
-			if problems[a] = problem; problem == "" {
+			problems[a] = problem
+			if problem == "" {
 				reached[a], reached[a.Twin()] = true, true
 			}
 		}
 	}
 	for _, a := range slices.SortedFunc(maps.Keys(problems), byText) {
 		place := a
-		if place.Transport = addr.QUIC; !reached[a] {
+		place.Transport = addr.QUIC
+		if !reached[a] {
 			fs.add(Finding{
 				Code: "advertise-unreachable", About: place.String(), Fault: true, Passing: true,
 				Fix: "correct --advertise, or forward that port to this node",
