@@ -43,7 +43,8 @@ func Isolate(m *testing.M, prepare func() error) int {
 		inner := exec.Command("sh", append([]string{"-c", `"$@"; exit $?`, "sh"}, os.Args...)...)
 		inner.Env, inner.Stdout, inner.Stderr = append(os.Environ(), insideVariable+"=1"), os.Stdout, os.Stderr
 		inner.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWPID, Unshareflags: unix.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL}
-		if err = inner.Run(); err == nil {
+		err = runGuarded(inner)
+		if err == nil {
 			return 0
 		}
 	}
@@ -52,6 +53,8 @@ func Isolate(m *testing.M, prepare func() error) int {
 }
 
 func furnish() error {
+	// The guard acts when its pipe closes, so no node may keep the pipe open.
+	syscall.CloseOnExec(guardDescriptor)
 	out, err := exec.Command("sh", "-ec", "mount -t proc proc /proc; mount -t tmpfs tmpfs /run; ip link set lo up").CombinedOutput()
 	if err != nil {
 		return fmt.Errorf("%s%w", out, err)
