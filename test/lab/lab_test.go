@@ -32,6 +32,10 @@ type node struct {
 	t   *testing.T
 	ip  string
 	dir string
+	// disk is nil unless dir is on a disk of its own.
+	disk *netns.Disk
+	// launched is set once start has made a process.
+	launched bool
 }
 
 func newNode(t *testing.T, host *netns.Host, name string, args ...string) *node {
@@ -52,6 +56,7 @@ func newNode(t *testing.T, host *netns.Host, name string, args ...string) *node 
 func (n *node) start() *node {
 	n.t.Helper()
 	Check(n.t, n.Start(Context(n.t)))
+	n.launched = true
 	return n
 }
 
