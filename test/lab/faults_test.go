@@ -5,6 +5,7 @@ package lab
 import (
 	"flag"
 	"maps"
+	"regexp"
 	"slices"
 	"testing"
 	"time"
@@ -16,6 +17,8 @@ var (
 	faultSeed = flag.Uint64("seed", 1, "the seed of the fault schedule")
 	faultTime = flag.Duration("faults", 45*time.Second, "how long the fault schedule runs")
 	auditEach = flag.Int("audit", 20, "after how many rounds each node must have all that was sent")
+	onlyKinds = flag.String("kinds", "", "a regular expression; only the faults that match it are dealt")
+	spacing   = flag.Duration("spacing", 4*time.Second, "the longest wait after a fault")
 )
 
 // healWithin is the promise: the cap of the backoff, and a second to connect.
@@ -40,6 +43,11 @@ func TestFaults(t *testing.T) {
 	diskSize := 256<<20 + int64(faultTime.Minutes()*16)<<20
 	s := newStorm(newWatch(site.onDisks(diskSize), mixedCallers), *faultSeed)
 	faults := s.faults()
+	wanted := regexp.MustCompile(*onlyKinds)
+	maps.DeleteFunc(faults, func(kind string, _ func()) bool { return !wanted.MatchString(kind) })
+	if len(faults) == 0 {
+		t.Fatalf("no fault matches -kinds %q", *onlyKinds)
+	}
 	var deck []string
 	var slowest time.Duration
 	rounds, dealt := 0, 0
@@ -62,7 +70,7 @@ func TestFaults(t *testing.T) {
 			faults[kind]()
 			s.counts[kind]++
 			dealt++
-			time.Sleep(time.Duration(s.rand.Int64N(int64(4 * time.Second))))
+			time.Sleep(time.Duration(s.rand.Int64N(int64(*spacing))))
 		}
 		s.calm()
 		start := time.Now()
