@@ -189,14 +189,14 @@ func heal(nodes ...*node) {
 }
 
 // flow starts traffic, and returns what ends it and checks it.
-func flow(t *testing.T, nodes ...*node) (*traffic.Traffic, func()) {
+func flow(t *testing.T, nodes ...*node) func() {
 	var apis []*client.Client
 	for _, n := range nodes {
 		apis = append(apis, n.API)
 	}
 	f := traffic.Start("t", 10*time.Millisecond, apis)
 	t.Cleanup(f.Stop)
-	return f, func() {
+	return func() {
 		t.Helper()
 		tally, err := f.Finish(t.Context())
 		Check(t, err)

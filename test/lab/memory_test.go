@@ -37,17 +37,17 @@ func TestStalledReadersOfLargeMessagesTakeLittleMemory(t *testing.T) {
 	n.Kill()
 	n.start()
 
-	var stalled []*http.Response
+	var stalled []io.Reader
 	for _, cursor := range cursors {
 		response := open("after=" + url.QueryEscape(cursor))
 		defer response.Body.Close()
-		stalled = append(stalled, response)
+		stalled = append(stalled, response.Body)
 	}
 	// Each reads enough to show that the node is sending its message, and then no more.
 	samples := map[string]bool{}
-	for _, response := range stalled {
+	for _, stream := range stalled {
 		start := make([]byte, 4096)
-		_, err := io.ReadFull(response.Body, start)
+		_, err := io.ReadFull(stream, start)
 		Check(t, err)
 		_, data, _ := strings.Cut(string(start), `"data":"`)
 		samples[data[:min(len(data), 4)]] = true

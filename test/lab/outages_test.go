@@ -19,7 +19,7 @@ import (
 func TestARollingRestartOntoNewAddresses(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, 5).start()
-	_, check := flow(t, s.nodes...)
+	check := flow(t, s.nodes...)
 	for _, n := range s.nodes {
 		Check(t, n.Stop())
 		s.readdress(n)
@@ -33,7 +33,7 @@ func TestARollingRestartOntoNewAddresses(t *testing.T) {
 func TestASplitThatOutlastsEveryTimeoutHealsWithoutDNS(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, 5).start()
-	_, check := flow(t, s.nodes...)
+	check := flow(t, s.nodes...)
 	Check(t, s.dns.Set("peers.test"))
 	split(s.nodes[:2], s.nodes[2:])
 	whole(t, s.nodes[:2]...)

@@ -102,7 +102,7 @@ func TestWithNoRelayDoctorNamesTheHiddenPeer(t *testing.T) {
 	a, b := net.newHome("masquerade fully-random").newNode("a"), net.newHome("masquerade fully-random").newNode("b")
 	a.diagnoses("peer-unreachable", `"b"`, "--relay")
 	// Messages take the way round.
-	_, check := flow(t, a, b)
+	check := flow(t, a, b)
 	time.Sleep(time.Second)
 	check()
 }
