@@ -152,6 +152,8 @@ func (s *storm) flipWhileUp() {
 
 func (s *storm) flipWhileDown() {
 	n := s.pickRunning()
+	// A wiped node that has only just started may have no files yet.
+	Eventually(s.t, func() error { return Expect(len(n.topicFiles()) > 0, "%s has no files to damage", n.Name) })
 	s.kill(n)
 	s.flip(n)
 }
