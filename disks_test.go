@@ -302,3 +302,36 @@ func TestMessagesThatAPublisherLostAndAnotherKeptAreMarkedLate(t *testing.T) {
 		follower.stop().start()
 	}
 }
+
+func TestANodeStartsBesideOneLogThatStallsAndOneThatFails(t *testing.T) {
+	t.Parallel()
+	a := onDisk(plan(t, "a"), "stalls", "fails", "fine")
+	released := make(chan struct{})
+	defer close(released)
+	a.medium.SetHook(func(_ memdisk.Op, path string) error {
+		if strings.Contains(path, "/stalls") {
+			<-released
+		}
+		return Expect(!strings.Contains(path, "/fails"), "%w", syscall.EIO)
+	})
+	a.start().publish("fine", "1")
+	a.warns("storage-failing", "topic fails")
+}
+
+func TestDamageNamesEachTopicAndARetryOfALostMessageIsNoSuccess(t *testing.T) {
+	t.Parallel()
+	a := onDisk(plan(t, "a"), "one", "two")
+	a.start().publish("one", "1")
+	Must(a.Publish(Context(t), "two", []byte("2"), muster.IdempotencyKey("k")))
+	a.stop()
+	for _, path := range a.medium.Files() {
+		if strings.HasSuffix(path, ".log") {
+			a.medium.Lose(path)
+		}
+	}
+	a.start().warns("log-damaged", "topic one")
+	a.warns("log-damaged", "topic two")
+	_, err := a.Publish(Context(t), "two", []byte("2"), muster.IdempotencyKey("k"))
+	Is(t, err, muster.ErrUnconfirmed)
+	Contains(t, err.Error(), "use another key")
+}

@@ -122,7 +122,7 @@ func (n *Node) openTopics(ctx context.Context) (err error) {
 	n.topics, err = topic.Open(ctx, topic.Config{
 		Dir: n.dir.Path, Key: n.cfg.Key, Self: n.id, Topics: n.cfg.Topics, Plain: n.cfg.PlainTopics,
 		Retention: store.Retention{For: n.cfg.RetainFor, Bytes: n.cfg.RetainBytes}, GapAfter: n.cfg.GapAfter,
-		Validate: n.validator(), OnProgress: n.readiness.progress, OnStall: n.readiness.poke, OnTrouble: n.incidents.note,
+		Validate: n.validator(), OnProgress: n.readiness.progress, OnStall: n.readiness.poke, OnTrouble: n.incidents.noteFor,
 		FS: n.cfg.fs, Scheduler: sched.Real{}, Clock: n.cfg.now,
 	})
 	return err

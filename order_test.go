@@ -3,6 +3,8 @@ package muster_test
 import (
 	"context"
 	"fmt"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -90,4 +92,35 @@ func TestAStopNamesTheTopicsWhoseMessagesNoPeerHas(t *testing.T) {
 	a.hasFollowers("shared", 0)
 	a.publish("alone", "1")
 	Contains(t, a.stop().log.String(), "no peer confirmed", "topics=[alone]")
+}
+
+func TestFromNowFailsIfThePeersCouldNotBeAsked(t *testing.T) {
+	t.Parallel()
+	a := onDisk(plan(t, "a"), "t")
+	a.stall(func(_ memdisk.Op, path string) bool { return strings.Contains(path, "/t-") })
+	b := plan(t, "b", a.start().address()).start()
+	b.sees(a.node, "connected")
+	_, err := b.NewReader(briefly(t), "t", muster.FromNow())
+	Is(t, err, context.DeadlineExceeded)
+}
+
+func TestAValidatorCanUnfollowItsTopic(t *testing.T) {
+	t.Parallel()
+	unfollowed := make(chan error, 1)
+	var self atomic.Pointer[muster.Node]
+	a := plan(t, "a").with(following("t"))
+	a.cfg.Validator = func(muster.Message) error {
+		unfollowed <- self.Load().Unfollow("t")
+		return nil
+	}
+	self.Store(a.start().Node)
+	Must(plan(t, "b", a.address()).start().PublishBatch(Context(t), "t", batchOf(numbered(1, 3, 0))))
+	select {
+	case err := <-unfollowed:
+		Check(t, err)
+	case <-Context(t).Done():
+		t.Fatal("Unfollow waits for the validator that called it")
+	}
+	a.stop()
+	Equal(t, len(unfollowed), 0)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/muster/muster/internal/diagnose"
 	"github.com/muster/muster/internal/text"
+	"github.com/muster/muster/internal/topics/topic"
 )
 
 // Warning is something that an operator should know, with its cause and its fix.
@@ -62,24 +63,38 @@ func (n *Node) watchWarnings() {
 // incidentLife is for how long something that happened once stays a warning.
 const incidentLife = 10 * time.Minute
 
-// incidents holds the last of each kind of one-off trouble.
+// incidents holds the last of each kind of one-off trouble, for each topic.
 type incidents struct {
-	mu     sync.Mutex
-	byCode map[string]diagnose.Incident
+	mu   sync.Mutex
+	last map[incidentKey]diagnose.Incident
 }
 
-func (i *incidents) note(code, message string) {
+type incidentKey struct{ code, topic string }
+
+// maxIncidents leaves room for several kinds on each topic. Past it, topics that
+// have come and gone share one entry for each kind.
+const maxIncidents = 8 * topic.MaxTopics
+
+func (i *incidents) note(code, message string) { i.noteFor(code, "", message) }
+
+func (i *incidents) noteFor(code, topic, message string) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	if i.byCode == nil {
-		i.byCode = map[string]diagnose.Incident{}
+	if i.last == nil {
+		i.last = map[incidentKey]diagnose.Incident{}
 	}
-	i.byCode[code] = diagnose.Incident{Code: code, Message: text.Clip(message, 1024), Count: i.byCode[code].Count + 1, Last: time.Now()}
+	key := incidentKey{code, topic}
+	if len(i.last) >= maxIncidents {
+		key.topic = ""
+	}
+	i.last[key] = diagnose.Incident{Code: code, About: key.topic, Message: text.Clip(message, 1024), Count: i.last[key].Count + 1, Last: time.Now()}
 }
 
 func (i *incidents) recent() []diagnose.Incident {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	maps.DeleteFunc(i.byCode, func(_ string, each diagnose.Incident) bool { return time.Since(each.Last) > incidentLife })
-	return slices.SortedFunc(maps.Values(i.byCode), func(a, b diagnose.Incident) int { return cmp.Compare(a.Code, b.Code) })
+	maps.DeleteFunc(i.last, func(_ incidentKey, each diagnose.Incident) bool { return time.Since(each.Last) > incidentLife })
+	return slices.SortedFunc(maps.Values(i.last), func(a, b diagnose.Incident) int {
+		return cmp.Or(cmp.Compare(a.Code, b.Code), cmp.Compare(a.About, b.About))
+	})
 }

@@ -29,7 +29,8 @@ func segments(b *testing.B) store {
 	defer monitor.Unlock()
 	log := Must(topiclog.Open(topiclog.Config{
 		FS: disk.OS{}, Monitor: monitor, Root: b.TempDir(), Topic: "t", Retention: topiclog.Retention{For: time.Hour, Bytes: 1 << 30},
-		OnChange: func() {}, OnDamage: func(message string) { b.Error(message) }, OnError: func(err error) { b.Error(err) },
+		OnChange: func() {}, OnReset: func(message string) { b.Error(message) },
+		OnDamage: func(message string) { b.Error(message) }, OnError: func(err error) { b.Error(err) },
 	}))
 	b.Cleanup(func() {
 		monitor.Lock()

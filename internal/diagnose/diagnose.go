@@ -55,6 +55,7 @@ type Facts struct {
 // Incident is something that happened, as against a state that lasts.
 type Incident struct {
 	Code, Message string
+	About         string // the topic, if it is about one
 	Count         int
 	Last          time.Time
 }
@@ -110,7 +111,7 @@ func Findings(facts Facts) []Finding {
 		}, "two running nodes have %s, at %s and %s", whose, c.Addrs[0], c.Addrs[1])
 	}
 	for _, i := range facts.Incidents {
-		f := Finding{Code: i.Code, Fix: incidentFixes[i.Code]}
+		f := Finding{Code: i.Code, About: i.About, Fix: incidentFixes[i.Code]}
 		if i.Count > 1 {
 			fs.add(f, "%s (the last of %d)", i.Message, i.Count)
 		} else {
@@ -138,6 +139,7 @@ var incidentFixes = map[string]string{
 	BadPeer:               "check what runs at that peer, and take it off the allow list or rotate the secret if it is not yours",
 	PlainTooLarge:         "raise the receiver's limit (--max-message-bytes on a node), or publish less at once: --plain-max-message-bytes 60KiB suits a stock rust-libp2p peer",
 	topic.TroubleDamage:   "nothing, if a peer holds the messages; check the disk",
+	topic.TroubleReset:    "check the disk, and have the topic's readers read again without their cursors",
 	topic.TroubleDisk:     "check the disk, its free space and the limit on open files; the work is tried again",
 	topic.TroubleForged:   "check the peer that passed them on; the messages are fetched from another",
 	topic.TroubleRejected: "check the publisher, or the application's validator",

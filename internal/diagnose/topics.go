@@ -1,14 +1,13 @@
 package diagnose
 
 import (
-	"errors"
 	"fmt"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/muster/muster/internal/disk"
 	"github.com/muster/muster/internal/mesh/membership"
 	"github.com/muster/muster/internal/topics/replicator"
 	"github.com/muster/muster/internal/topics/stream"
@@ -55,7 +54,7 @@ func (fs *findings) storage(facts Facts) {
 func failing(about string, err error) Finding {
 	f := Finding{Code: "storage-failing", About: about, Fault: true}
 	f.Fix = "free some space, or mend the disk or the folder's permissions; the node carries on by itself"
-	if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {
+	if disk.IsShortOfDescriptors(err) {
 		f.Fix = "raise the limit on open files; the node carries on by itself"
 	}
 	return f

@@ -85,6 +85,15 @@ func (OS) SyncDir(path string) error {
 	return errors.Join(err, dir.Close())
 }
 
+// SameFile reports whether two descriptions are of one file. An FS other than the
+// real one gives each file a Sys of its own.
+func SameFile(a, b fs.FileInfo) bool { return os.SameFile(a, b) || a.Sys() == b.Sys() }
+
+// IsShortOfDescriptors reports whether err says that too many files are open.
+func IsShortOfDescriptors(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
+}
+
 // MakeDir makes a folder and any parents that are missing, so that they survive
 // a power cut.
 func MakeDir(fsys FS, path string) error {

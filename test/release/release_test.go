@@ -214,3 +214,22 @@ func TestAGapIsEnteredOnTheLastReleasesWord(t *testing.T) {
 	Equal(t, lines[0].First, 1)
 	Equal(t, lines[1].Seq, lines[0].Last+1)
 }
+
+func TestTheLastReleaseReadsASegmentThatWasFetchedAgainWhole(t *testing.T) {
+	nodes := rig.Cluster(t, 2, "--topic", "t")
+	a, b := nodes[0], nodes[1]
+	a.Do("pub", "t", "--acks", "1").Fed("1\n2\n").Run(t)
+	Check(t, b.Stop())
+	for _, path := range Must(filepath.Glob(b.Dir + "/topics/*/0*")) {
+		Check(t, os.Truncate(path, 0))
+	}
+	cursor := firstLines(t, b.Up(), "", 2)[0].Cursor
+	a.Do("pub", "t", "3", "--acks", "1").Run(t)
+	Eventually(t, func() error {
+		return Expect(len(Must(filepath.Glob(b.Dir+"/topics/*/*.patch"))) == 0, "the patch is not folded yet")
+	})
+
+	replace(t, b, released(t))
+	Equal(t, b.Do("sub", "t", "-n", "3").Run(t), "1\n2\n3")
+	Equal(t, b.Do("sub", "t", "-n", "2", "--after", cursor).Run(t), "2\n3")
+}

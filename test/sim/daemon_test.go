@@ -75,7 +75,7 @@ func (d *daemon) kill() {
 	d.stir()
 }
 
-func (d *daemon) trouble(code, message string) {
+func (d *daemon) trouble(code, _, message string) {
 	if d.dead {
 		return
 	}
@@ -86,7 +86,7 @@ func (d *daemon) trouble(code, message string) {
 	if code == topic.TroubleForged && !d.anyLiar {
 		d.fail("%s blames an honest peer: %s", d.node.name, message)
 	}
-	if code == topic.TroubleDamage && !d.node.disk.mayBeDamaged() {
+	if (code == topic.TroubleDamage || code == topic.TroubleReset) && !d.node.disk.mayBeDamaged() {
 		d.fail("%s reports damage to a sound disk: %s", d.node.name, message)
 	}
 }

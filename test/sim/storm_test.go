@@ -35,6 +35,11 @@ var faults = []fault{
 		}
 	}},
 	{"a lost file", 1, (*node).loseFile},
+	{"a replaced file", 1, func(n *node) {
+		if path, ok := n.pickDamage(); ok {
+			n.disk.Replace(path)
+		}
+	}},
 	{"a wipe", 1, func(n *node) {
 		n.crash()
 		n.wipe(n.rand.IntN(2) == 0)

@@ -149,6 +149,16 @@ func (d *Disk) Shorten(path string, size int) {
 	n.durable = n.durable[:min(size, len(n.durable))]
 }
 
+// Replace puts a copy of a file in its place, as rsync does.
+func (d *Disk) Replace(file string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	dir, old := d.find(path.Dir(file)), d.find(file)
+	copied := &inode{data: slices.Clone(old.data), durable: slices.Clone(old.data), modified: old.modified}
+	dir.names[path.Base(file)] = copied
+	dir.durableNames[path.Base(file)] = copied
+}
+
 // Lose removes a file, for good.
 func (d *Disk) Lose(file string) {
 	d.mu.Lock()

@@ -53,6 +53,7 @@ func (n *inode) writeBack(page int) {
 }
 
 type info struct {
+	inode    *inode
 	name     string
 	size     int64
 	isDir    bool
@@ -60,14 +61,14 @@ type info struct {
 }
 
 func (n *inode) info(name string) info {
-	return info{name, int64(len(n.data)), n.names != nil, n.modified}
+	return info{n, name, int64(len(n.data)), n.names != nil, n.modified}
 }
 
 func (i info) Name() string       { return i.name }
 func (i info) Size() int64        { return i.size }
 func (i info) ModTime() time.Time { return i.modified }
 func (i info) IsDir() bool        { return i.isDir }
-func (i info) Sys() any           { return nil }
+func (i info) Sys() any           { return i.inode }
 
 func (i info) Mode() fs.FileMode {
 	if i.isDir {

@@ -110,10 +110,10 @@ type Options struct {
 // and how many are in the log. It releases the lock.
 func (p *Publisher) Publish(ctx context.Context, messages [][]byte, o Options) (last stream.Position, stored int, err error) {
 	last, stored, err = p.store(ctx, messages, o)
-	if err == nil && stored > 0 && (o.Synced || o.Acks > 0) {
-		err = p.confirm(ctx, last, o)
+	if err != nil || stored == 0 {
+		return last, stored, err
 	}
-	return last, stored, err
+	return last, stored, p.confirm(ctx, last, o)
 }
 
 func (p *Publisher) store(ctx context.Context, messages [][]byte, o Options) (last stream.Position, stored int, err error) {
@@ -172,12 +172,12 @@ func (p *Publisher) confirm(ctx context.Context, at stream.Position, o Options) 
 		} else if err != nil {
 			return err
 		}
-		// A flush that follows a failed one finds out whether the bytes were kept.
-		if s := p.Topic.Ledger().Get(at.ID); s != nil && at.Seq > s.Dropped && !s.Holds(at.Seq) {
-			return fmt.Errorf("%w: this node's disk has lost it. It may still arrive, if a peer has it", ErrUnconfirmed)
-		}
 	}
-	for p.Topic.Holders(at, o.Synced) < o.Acks {
+	// The flush may have found its bytes gone, or this is a retry after damage.
+	if s := p.Topic.Ledger().Get(at.ID); s != nil && at.Seq > s.Dropped && !s.Holds(at.Seq) {
+		return fmt.Errorf("%w: this node's disk has lost it. It still arrives if a peer has it; to publish it anew, use another key", ErrUnconfirmed)
+	}
+	for o.Acks > 0 && p.Topic.Holders(at, o.Synced) < o.Acks {
 		why := p.err
 		if why == nil {
 			why = ctx.Err()

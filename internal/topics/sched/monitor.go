@@ -14,6 +14,7 @@ type Monitor struct {
 	Scheduler
 
 	running int
+	outside int // those of them that are in Outside
 	ended   Signal
 }
 
@@ -87,6 +88,21 @@ func (m *Monitor) Spawn(f func()) {
 // Join waits for every goroutine that Spawn has started.
 func (m *Monitor) Join() {
 	for m.running > 0 {
+		m.Await(context.Background(), &m.ended)
+	}
+}
+
+// Outside is Unlocked for a goroutine of Spawn's that calls the application's code.
+func (m *Monitor) Outside(f func()) {
+	m.outside++
+	m.ended.Fire()
+	m.Unlocked(f)
+	m.outside--
+}
+
+// JoinInside is Join, but does not wait for a goroutine that is in Outside.
+func (m *Monitor) JoinInside() {
+	for m.running > m.outside {
 		m.Await(context.Background(), &m.ended)
 	}
 }

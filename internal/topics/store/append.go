@@ -19,16 +19,19 @@ const (
 	// maxUnindexed bounds the entries that wait in memory for a flush.
 	maxUnindexed = 8 * maxEntries
 	// closeAfter is how long an idle log keeps its one descriptor.
-	closeAfter = 2 * time.Second
+	closeAfter = time.Second
+	// frugalFor is how long it keeps none after the process has run short of them.
+	frugalFor = time.Minute
 )
 
 // appending is the state of the writes. One caller at a time has the turn to write,
 // and only that one may touch file and buffer.
 type appending struct {
-	busy   bool
-	free   sched.Signal
-	file   disk.File // the active segment's log, or nil
-	buffer []byte
+	busy    bool
+	free    sched.Signal
+	file    disk.File // the active segment's log, or nil
+	buffer  []byte
+	shortAt time.Time // when descriptors last ran short
 }
 
 func (s *Store) takeTurn() {
@@ -60,6 +63,9 @@ type Item struct {
 func (s *Store) Append(items ...Item) (stored int, err error) {
 	s.takeTurn()
 	defer s.endTurn()
+	if !s.keepsFileOpen(s.Monitor.Now()) {
+		defer s.closeFile()
+	}
 	for stored < len(items) {
 		if err := s.prepare(); err != nil {
 			return stored, err
@@ -99,17 +105,11 @@ func (s *Store) prepare() error {
 	}
 
 	var file disk.File
+	var info fs.FileInfo
 	size := g.logSize
 	err := s.io(opWrite, func() (err error) {
-		file, err = s.FS.OpenFile(g.path+logExt, os.O_RDWR)
-		if err != nil {
-			return ignoreMissing(err)
-		}
-		// A torn or failed write may have left bytes after the last entry.
-		if err := file.Truncate(size); err != nil {
-			return errors.Join(err, file.Close())
-		}
-		return nil
+		file, info, err = s.openLog(g, os.O_RDWR, size)
+		return ignoreMissing(err)
 	})
 	if err != nil {
 		return err
@@ -118,8 +118,28 @@ func (s *Store) prepare() error {
 		s.logIsGone(g)
 		return s.roll()
 	}
+	// What is not yet flushed must be checked, if it went into another file than this.
+	g.rewrite = g.rewrite || g.written != nil && !disk.SameFile(g.written, info)
+	g.written = info
 	s.appending.file = file
 	return nil
+}
+
+// openLog opens a segment's log, to append at size. It runs without the lock.
+func (s *Store) openLog(g *segment, flag int, size int64) (disk.File, fs.FileInfo, error) {
+	file, err := s.FS.OpenFile(g.path+logExt, flag)
+	if err != nil {
+		return nil, nil, err
+	}
+	info, err := file.Stat()
+	// A torn or failed write may have left bytes after the last entry.
+	if err == nil && info.Size() > size {
+		err = file.Truncate(size)
+	}
+	if err != nil {
+		return nil, nil, errors.Join(err, file.Close())
+	}
+	return file, info, nil
 }
 
 func ignoreMissing(err error) error {
@@ -256,7 +276,7 @@ func (s *Store) roll() error {
 		if err := disk.Use(s.FS, g.path+indexExt, anew, func(disk.File) error { return nil }); err != nil {
 			return err
 		}
-		file, err = s.FS.OpenFile(g.path+logExt, anew)
+		file, g.written, err = s.openLog(g, anew, 0)
 		return err
 	})
 	if err != nil {
@@ -266,8 +286,6 @@ func (s *Store) roll() error {
 	}
 	if old.name == g.name {
 		s.segments = s.segments[:len(s.segments)-1]
-	} else {
-		s.saving.due = true
 	}
 	s.countWriters()
 	g.setEntries(nil)
@@ -287,14 +305,19 @@ func (s *Store) closeFile() {
 	s.appending.file = nil
 	s.appending.buffer = nil
 	// Some file systems report a lost write only now.
-	if s.io(opFlush, file.Close) != nil {
+	if s.io(opClose, file.Close) != nil {
 		s.active().rewrite = true
 	}
 }
 
+// keepsFileOpen reports whether the log is busy enough for that to pay. A flush needs
+// a descriptor too, so logs that each kept one could leave none to flush with.
+func (s *Store) keepsFileOpen(now time.Time) bool {
+	return now.Sub(s.active().used) <= closeAfter && now.Sub(s.appending.shortAt) > frugalFor
+}
+
 func (s *Store) fileIsIdle(now time.Time) bool {
-	g := s.active()
-	return !s.appending.busy && s.appending.file != nil && !g.dirty && now.Sub(g.used) > closeAfter
+	return !s.appending.busy && s.appending.file != nil && !s.keepsFileOpen(now)
 }
 
 func (s *Store) closeIdleFile() {

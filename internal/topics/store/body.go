@@ -41,6 +41,7 @@ func (s *Store) OpenBody(offset uint64) (*Body, error) {
 	e := g.from(offset)[0]
 	b := &Body{fsys: s.FS, path: g.fileOf(&e), at: e.bodyAt(), size: int64(e.size), index: -1}
 	var sum uint32
+	folds := g.folds
 	err := s.io(opRead, func() error {
 		for at := int64(0); at < b.size; at += blockSize {
 			if err := b.readBlock(at); err != nil {
@@ -52,7 +53,7 @@ func (s *Store) OpenBody(offset uint64) (*Body, error) {
 		return nil
 	})
 	switch {
-	case g.dropped:
+	case g.dropped || g.folds != folds:
 		return nil, ErrMoved
 	case err != nil:
 		s.suspect([]entry{e}, err)

@@ -109,6 +109,7 @@ func TestASegmentLostWithItsIndexIsFetchedIntoItsOldPlace(t *testing.T) {
 				s.open()
 			}
 			s.expectWhole(id, first, g.first, g.end)
+			Equal(t, len(s.files(patchExt)), 0)
 		}
 	}
 }
@@ -153,6 +154,47 @@ func TestAnEntryDamagedInBothFilesIsFetchedAgain(t *testing.T) {
 		s.add(streams[0], 1)
 		s.expectWhole(s.ID(), 0, e.Offset, e.End())
 	}
+}
+
+func TestALogThatIsReplacedWhileItIsWrittenConfirmsNothingThatItLacks(t *testing.T) {
+	s := newSubject(t, 1<<20)
+	s.add(streams[0], 1)
+	s.add(streams[0], 1)
+	s.disk.Replace(s.files(logExt)[0])
+	s.add(streams[0], 1)
+	Check(t, s.AwaitDurable(t.Context(), s.End()))
+	Equal(t, fmt.Sprint(s.ledger.Get(streams[0]).Holes), "[{3 3}]")
+	s.add(streams[0], 1)
+	Equal(t, s.giveBack(), 1)
+	s.expectWhole(s.ID(), 0, 0, 0)
+}
+
+func TestTheLossOfTheOnlySegmentIsReportedAfterAKill(t *testing.T) {
+	s := newSubject(t, 1<<20)
+	s.tick(time.Second)
+	s.add(streams[0], 2)
+	s.tick(time.Second)
+	s.tick(time.Second)
+	s.kill()
+	s.disk.Lose(s.files(logExt)[0])
+	s.disk.Lose(s.files(indexExt)[0])
+	s.open()
+	s.expectWhole(s.ID(), 0, 0, 2)
+}
+
+func TestALostFirstSegmentIsFetchedIntoALogThatHasNoStateYet(t *testing.T) {
+	s := newSubject(t, 64<<10)
+	for range 40 {
+		s.add(streams[0], 1)
+	}
+	s.stop()
+	Check(t, atomicfile.WriteOn(s.FS, s.dir+"/"+metaFile, fmt.Appendf(nil, `{"version":1,"topic":"T","id":"%d"}`, s.ID())))
+	first := s.segments[0]
+	for _, path := range []string{s.dir + "/" + stateFile, s.dir + "/" + copyFile, first.path + logExt, first.path + indexExt} {
+		s.disk.Lose(path)
+	}
+	s.open()
+	s.expectWhole(s.ID(), 0, 0, first.end)
 }
 
 func TestAnotherBatchIsNoRepair(t *testing.T) {

@@ -87,7 +87,9 @@ type flushJob struct {
 	indexAt  int64   // where in the index they go
 	again    bool    // they are to be written again first
 	hasPatch bool
+	file     fs.FileInfo // that pending was written to, if known
 
+	replaced   bool    // another file, or a shorter one, is in the place of its log
 	gone       bool    // its log file was not there
 	unreadable []entry // those of pending that could not be written again
 }
@@ -106,7 +108,7 @@ func (s *Store) flush() error {
 	for _, g := range s.segments {
 		if g.dirty {
 			g.dirty = false
-			jobs = append(jobs, &flushJob{segment: g, pending: g.unindexed, indexAt: g.indexSize, again: g.rewrite, hasPatch: g.patchSize > 0})
+			jobs = append(jobs, &flushJob{segment: g, pending: g.unindexed, indexAt: g.indexSize, again: g.rewrite, hasPatch: g.patchSize > 0, file: g.written})
 		}
 	}
 
@@ -117,6 +119,11 @@ func (s *Store) flush() error {
 	for _, job := range jobs {
 		if job.gone {
 			s.logIsGone(job.segment)
+		}
+		if job.replaced && !job.sealed && !job.dropped {
+			s.report("%s was replaced or cut short while it was being written", job.path+logExt)
+			job.sealed = true
+			job.rewrite = true
 		}
 		s.markDamaged(job.segment, job.unreadable)
 	}
@@ -174,7 +181,10 @@ func (s *Store) sync(jobs []*flushJob, withDir bool) error {
 	}
 	for _, job := range jobs {
 		err := disk.Use(s.FS, job.path+logExt, os.O_RDWR, func(f disk.File) error {
-			if job.again {
+			if err := job.checkIdentity(f); err != nil {
+				return err
+			}
+			if job.again || job.replaced {
 				if err := job.writeAgain(f); err != nil {
 					return err
 				}
@@ -194,10 +204,26 @@ func (s *Store) sync(jobs []*flushJob, withDir bool) error {
 		}
 	}
 	if withDir {
-		if err := ignoreMissing(s.FS.SyncDir(s.dir)); err != nil {
+		err := ignoreMissing(s.FS.SyncDir(s.dir))
+		if failed, ok := errors.AsType[*fs.PathError](err); ok && failed.Op == "sync" {
 			return fmt.Errorf("%w: %w", errSync, err)
 		}
+		return err
 	}
+	return nil
+}
+
+// checkIdentity finds out whether f, which was opened by name, is the file that got
+// the entries. If it is not, to flush it would save none of them.
+func (job *flushJob) checkIdentity(f disk.File) error {
+	if len(job.pending) == 0 || job.file == nil {
+		return nil
+	}
+	info, err := f.Stat()
+	if err != nil {
+		return err
+	}
+	job.replaced = !disk.SameFile(job.file, info) || info.Size() < job.pending[len(job.pending)-1].end()
 	return nil
 }
 

@@ -50,9 +50,10 @@ func newSubject(t testing.TB, retainBytes int64) *subject {
 }
 
 func (s *subject) tryOpen() (err error) {
+	report := func(message string) { s.reports = append(s.reports, message) }
 	s.Store, err = Open(Config{
 		FS: s.disk.Mount(), Monitor: s.monitor, Root: "/topics", Topic: "T", Retention: s.retention,
-		OnChange: func() {}, OnError: func(error) {}, OnDamage: func(message string) { s.reports = append(s.reports, message) },
+		OnChange: func() {}, OnError: func(error) {}, OnDamage: report, OnReset: report,
 	})
 	return err
 }

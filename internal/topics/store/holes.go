@@ -230,6 +230,6 @@ func (s *Store) renewID(why string) error {
 	s.skips = nil
 	s.tags.anchor = anchor{}
 	s.saving.due = true
-	s.report("%s, so the cursors of this log can no longer be trusted, and are refused from now on", why)
+	s.OnReset(why + ", so the cursors of this log can no longer be trusted, and are refused from now on")
 	return nil
 }

@@ -42,6 +42,7 @@ type opening struct {
 	*Store
 	names     []uint64 // of the segments
 	droppedTo uint64   // the segments named below this were dropped on a full disk
+	fromZero  bool     // retention has dropped nothing, though no state says so
 	saved     *SavedState
 	synced    []stream.Position // how far each stream had got at the checkpoint
 	survey    survey
@@ -138,6 +139,10 @@ func (o *opening) identify() error {
 
 	o.id = m.ID
 	switch {
+	case o.saved == nil && metaErr == nil && m.Sum == 0 && len(bad) == 0:
+		// The last release saved no state until retention had dropped something. So
+		// whatever is missing from the start of such a log is lost, and can be fetched.
+		o.fromZero = true
 	case o.saved == nil && len(o.names) > 0 && o.names[0] > 0:
 		// Peers may still hold what retention dropped here. With no record of it,
 		// it would be taken again, and a cursor would repeat it.
@@ -177,7 +182,7 @@ func (o *opening) restoreMeta(why error) error {
 
 func (o *opening) loadSegments() error {
 	oldest := o.saved.GetFirst()
-	if o.saved == nil && len(o.names) > 0 {
+	if o.saved == nil && len(o.names) > 0 && !o.fromZero {
 		oldest = o.names[0]
 	}
 	// Retention saves the state before it removes files, and may have got no further.
@@ -315,7 +320,7 @@ func (o *opening) mendHoles() error {
 		accounted := h.end <= checkpoint || h.room() == 0
 		// Unflushed pages reach the disk in any order. So if nothing after a hole is
 		// known to have been flushed, the hole is where the log really ends.
-		unflushed := h.first >= max(checkpoint, o.indexedTo)
+		unflushed := h.first >= max(checkpoint, o.indexedTo) && (h.first > 0 || !o.fromZero)
 		if unflushed && (!accounted || o.survey.isAmbiguous()) {
 			return o.cutAt(h.first)
 		}

@@ -1,9 +1,12 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"os"
+	"slices"
 
 	"github.com/muster/muster/internal/disk"
 )
@@ -55,11 +58,16 @@ func (s *Store) Repair(items ...Item) error {
 			s.ledger.SetSeal(r.entry.Stream, r.seal)
 		}
 	}
-	for g, entries := range fills {
+	for _, g := range slices.SortedFunc(maps.Keys(fills), func(a, b *segment) int { return cmp.Compare(a.name, b.name) }) {
+		entries := fills[g]
 		if g.isWarm() {
 			g.setEntries(merge(g.entries, entries))
 		}
+		if s.warm(g) == nil {
+			g.whole = isWhole(g.entries)
+		}
 	}
+	s.upkeep.Kick()
 	return first
 }
 

@@ -199,7 +199,7 @@ func (s *Store) removeDropped() {
 	}
 	err := s.io(opRemove, func() error {
 		for _, g := range dropped {
-			if err := removeFiles(s.FS, g, logExt, indexExt, patchExt, droppedExt); err != nil {
+			if err := removeFiles(s.FS, g, logExt, indexExt, patchExt, foldExt, droppedExt); err != nil {
 				return err
 			}
 		}

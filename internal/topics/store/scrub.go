@@ -77,6 +77,9 @@ func (s *Store) scrubAround(g *segment) {
 func (s *Store) check(g *segment, entries []entry) error {
 	entries = slices.DeleteFunc(entries, func(e entry) bool { return s.isDamaged(&e) })
 	var damaged, mended []entry
+	// A fold would move the entries under the mending.
+	g.checking++
+	defer func() { g.checking-- }()
 	err := s.io(opRead, func() error {
 		for _, patched := range []bool{false, true} {
 			some := slices.DeleteFunc(slices.Clone(entries), func(e entry) bool { return e.patched != patched })

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"path/filepath"
 	"slices"
 	"sort"
@@ -51,6 +52,10 @@ type segment struct {
 	dirty         bool // its log or patch has changed since the last flush
 	rewrite       bool // the unindexed entries may be in the page cache only
 	indexUnsynced bool
+	written       fs.FileInfo // the log file that was appended to
+	whole         bool        // its patch has no placeholder left
+	checking      int         // scrubs under way
+	folds         int         // counts the times that its entries have moved
 
 	// These are set only while it is warm.
 	entries  []entry
@@ -195,6 +200,10 @@ func (s *Store) reload(g *segment) error {
 		}
 		holes := surveySegment(g, found.entries)
 		if len(holes.holes) == 0 {
+			g.logSize, g.heads = 0, 0
+			for i := range found.entries {
+				g.note(&found.entries[i])
+			}
 			s.adopt(g, found, g.end)
 			g.setEntries(found.entries)
 			return nil
@@ -213,6 +222,7 @@ func (s *Store) reload(g *segment) error {
 func (s *Store) adopt(g *segment, found contents, indexedTo uint64) {
 	g.patchSize = found.patchSize
 	g.sealed = g.sealed || found.patchSize > 0
+	g.whole = isWhole(found.entries)
 	g.indexSize = found.indexSize
 	g.unindexed = found.unindexed
 	g.dirty = g.dirty || found.indexIsStale

@@ -43,6 +43,8 @@ type Config struct {
 	OnChange func()
 	// OnDamage is told what was found damaged or lost.
 	OnDamage func(message string)
+	// OnReset is told why the log has got a new ID.
+	OnReset func(message string)
 	// OnError is told of each error from the disk.
 	OnError func(error)
 }
@@ -87,6 +89,7 @@ type operation int
 
 const (
 	opWrite operation = iota
+	opClose
 	opFlush
 	opIndex
 	opRead
@@ -107,6 +110,9 @@ func (s *Store) io(op operation, call func() error) (err error) {
 	if err != nil {
 		s.failedAt[op] = s.Monitor.Now()
 		s.OnError(err)
+	}
+	if disk.IsShortOfDescriptors(err) {
+		s.appending.shortAt = s.Monitor.Now()
 	}
 	return err
 }
@@ -173,10 +179,12 @@ func (s *Store) Tick(elapsed time.Duration, own stream.ID, spoken func(peer.ID) 
 	if s.isDirty() && now.Sub(s.flushing.last) >= flushEvery-elapsed/2 {
 		s.flushing.due = true
 	}
-	if s.saving.isStale(s.flushing.durable) && now.Sub(s.saving.last) >= saveEvery {
+	// A checkpoint within the active segment is what says that the segment exists.
+	unrecorded := s.saving.checkpoint <= s.active().name && s.active().name < s.flushing.durable
+	if unrecorded || s.saving.isStale(s.flushing.durable) && now.Sub(s.saving.last) >= saveEvery {
 		s.saving.due = true
 	}
-	if s.flushing.due || s.saving.due || s.trimDue(now) || s.auditDue(now) || s.fileIsIdle(now) {
+	if s.flushing.due || s.foldable() != nil || s.saving.due || s.trimDue(now) || s.auditDue(now) || s.fileIsIdle(now) {
 		s.upkeep.Kick()
 	}
 }
@@ -195,6 +203,9 @@ func (s *Store) keepUp() {
 		s.flush()
 	}
 	s.trim()
+	if g := s.foldable(); g != nil {
+		s.fold(g)
+	}
 	if s.saving.due {
 		s.save()
 	}

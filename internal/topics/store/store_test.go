@@ -174,6 +174,21 @@ func TestAnErrorIsNeverTakenForAnAnswer(t *testing.T) {
 	Equal(t, len(s.ledger.Wanting()), 0)
 }
 
+func TestALogThatCannotFlushForWantOfDescriptorsGivesItsOwnUp(t *testing.T) {
+	s := newSubject(t, 1<<20)
+	s.add(streams[0], 1)
+	s.add(streams[0], 1)
+	Equal(t, s.disk.OpenFiles(), 1)
+	s.disk.SetHook(func(op memdisk.Op, _ string) error {
+		return Expect(op != memdisk.Open || s.disk.OpenFiles() == 0, "%w", syscall.EMFILE)
+	})
+	Is(t, s.AwaitDurable(t.Context(), s.End()), syscall.EMFILE)
+	s.monitor.Join()
+	s.add(streams[0], 1)
+	Check(t, s.AwaitDurable(t.Context(), s.End()))
+	Equal(t, s.Health().SyncFailed, nil)
+}
+
 // resum mends the checksum of a file's first entry, so that a mutation gets past it.
 func resum(data []byte) []byte {
 	data = slices.Clone(data)

@@ -37,14 +37,19 @@ func (e *Engine) membersChanged(wasAbsent bool) {
 	e.changed.Fire()
 }
 
-// awaitMet waits until a node that has just started has met its peers.
-func (e *Engine) awaitMet(ctx context.Context) {
+// awaitMet waits until a node that has just started has met its peers. It reports
+// false if ctx ends first.
+func (e *Engine) awaitMet(ctx context.Context) bool {
 	e.monitor.Lock()
 	defer e.monitor.Unlock()
 	deadline := e.started.Add(meetFor)
-	for e.anyAbsent() && !e.closed && ctx.Err() == nil && e.monitor.Now().Before(deadline) {
+	for e.anyAbsent() && !e.closed && e.monitor.Now().Before(deadline) {
+		if ctx.Err() != nil {
+			return false
+		}
 		e.monitor.AwaitUntil(ctx, &e.changed, deadline)
 	}
+	return true
 }
 
 // CaughtUp reports whether every topic has what each connected peer had when it

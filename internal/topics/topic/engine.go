@@ -52,6 +52,7 @@ var (
 // The codes of OnTrouble.
 const (
 	TroubleDamage   = "log-damaged"
+	TroubleReset    = "log-reset"
 	TroubleDisk     = "storage-error"
 	TroubleForged   = "forged-message"
 	TroubleRejected = "message-rejected"
@@ -74,7 +75,7 @@ type Config struct {
 	// OnProgress says that CaughtUp may have become true, and OnStall that Stalled
 	// has changed. OnTrouble tells of something that an operator should know.
 	OnProgress, OnStall func()
-	OnTrouble           func(code, message string)
+	OnTrouble           func(code, topic, message string)
 
 	FS        disk.FS
 	Scheduler sched.Scheduler

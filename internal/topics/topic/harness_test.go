@@ -25,7 +25,7 @@ func testConfig(dir string, fsys disk.FS) Config {
 	return Config{
 		Dir: dir, Key: KeyOf("self"), Self: ID("self"), Topics: []string{"t"},
 		Retention: store.Retention{For: time.Hour, Bytes: 1 << 20}, GapAfter: 50 * time.Millisecond,
-		OnProgress: func() {}, OnStall: func() {}, OnTrouble: func(string, string) {},
+		OnProgress: func() {}, OnStall: func() {}, OnTrouble: func(_, _, _ string) {},
 		FS: fsys, Scheduler: sched.Real{}, Clock: time.Now,
 	}
 }

@@ -28,18 +28,19 @@ const (
 // loading is the engine's state of finding and opening logs.
 type loading struct {
 	// folders is the logs whose topic is not known yet, with the reason if there is one.
-	folders map[string]error
-	opening int             // logs and folders whose first attempt has not ended
-	using   int             // callers within useDisk
-	waiting []*sched.Signal // and those that wait to be
-	movedAt time.Time
+	folders  map[string]error
+	opening  int             // logs and folders whose first attempt has not ended
+	openedAt time.Time       // when the last such attempt ended
+	using    int             // callers within useDisk
+	waiting  []*sched.Signal // and those that wait to be
+	movedAt  time.Time
 }
 
 // load follows the topics of the configuration and of dirs. It waits for their logs
 // for as long as any is making progress. It needs the lock, as do the others here.
 func (e *Engine) load(ctx context.Context, dirs []string) {
 	e.folders = map[string]error{}
-	e.movedAt = e.monitor.Now()
+	e.openedAt = e.monitor.Now()
 	for _, dir := range dirs {
 		e.folders[dir] = nil
 	}
@@ -50,8 +51,8 @@ func (e *Engine) load(ctx context.Context, dirs []string) {
 		e.opening++
 		e.monitor.Spawn(func() { e.identify(dir) })
 	}
-	for e.opening > 0 && ctx.Err() == nil && !e.isStuck() {
-		e.monitor.AwaitUntil(ctx, &e.changed, e.movedAt.Add(stuckAfter))
+	for e.opening > 0 && ctx.Err() == nil && e.monitor.Now().Sub(e.openedAt) < stuckAfter {
+		e.monitor.AwaitUntil(ctx, &e.changed, e.openedAt.Add(stuckAfter))
 	}
 }
 
@@ -81,6 +82,7 @@ func (e *Engine) useDisk(work func()) {
 func (e *Engine) retry(attempt func() (done bool)) {
 	done := attempt()
 	e.opening--
+	e.openedAt = e.monitor.Now()
 	e.changed.Fire()
 	e.cfg.OnStall()
 	for !done && e.sleep(reopenAfter) {

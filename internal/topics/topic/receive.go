@@ -18,23 +18,26 @@ const (
 	// maxIntake is how many bytes may wait for a topic's store, before the
 	// connections that bring more are made to wait.
 	maxIntake = 512 << 10
-	// intakePatience is how long they wait for a store that does not move. After that
-	// the topic's batches are dropped, to be asked for again, and other topics go on.
+	// intakePatience is how far the intake may fall behind before they wait no longer.
+	// Then the topic's batches are dropped, to be asked for again, and other topics go on.
 	intakePatience = 500 * time.Millisecond
+	// validateFor is how long the validator runs before what it has passed is stored.
+	validateFor = 20 * time.Millisecond
 )
 
 // intake is what has come from peers, on its way through the validator to the store.
 type intake struct {
-	queue     []arrival
-	bytes     int       // of the queue, and of what the worker has taken from it
-	busySince time.Time // when the worker took that
-	room      sched.Signal
-	worker    *sched.Worker
+	queue  []arrival
+	bytes  int       // of the queue, and of what the worker has taken from it
+	oldest time.Time // when the first of all that arrived
+	room   sched.Signal
+	worker *sched.Worker
 }
 
 // arrival is a batch or a gap.
 type arrival struct {
 	store.Item
+	at       time.Time
 	use      replicator.Use
 	batch    batch.Batch
 	buffer   *[]byte // from the pool, if the body lies in it
@@ -104,7 +107,7 @@ func (t *Topic) receive(from replicator.Source, b batch.Batch, encoded []byte, b
 func (t *Topic) awaitRoom() bool {
 	in := &t.intake
 	for in.bytes >= maxIntake && t.err == nil {
-		deadline := in.busySince.Add(intakePatience)
+		deadline := in.oldest.Add(intakePatience)
 		if !t.monitor.Now().Before(deadline) {
 			return false
 		}
@@ -120,8 +123,9 @@ func (t *Topic) enqueueGap(gap replicator.Gap) {
 
 func (t *Topic) enqueue(a arrival) {
 	in := &t.intake
+	a.at = t.monitor.Now()
 	if in.bytes == 0 {
-		in.busySince = t.monitor.Now()
+		in.oldest = a.at
 	}
 	in.queue = append(in.queue, a)
 	in.bytes += a.size()
@@ -138,9 +142,13 @@ func (t *Topic) storeArrivals() {
 		if n < 0 {
 			n = len(in.queue)
 		}
+		in.oldest = in.queue[0].at
+		n = t.validateSome(in.queue[:n])
+		if t.err != nil {
+			return
+		}
 		group := in.queue[:n:n]
 		in.queue = in.queue[n:]
-		in.busySince = t.monitor.Now()
 
 		stored, err := t.storeGroup(group)
 		if err != nil && use == replicator.Append {
@@ -163,13 +171,6 @@ func (t *Topic) storeArrivals() {
 
 // storeGroup returns how many of the arrivals it stored. The store reports its errors.
 func (t *Topic) storeGroup(group []arrival) (stored int, err error) {
-	if t.cfg.Validate != nil {
-		t.monitor.Unlocked(func() {
-			for i := range group {
-				t.validate(&group[i])
-			}
-		})
-	}
 	items := make([]store.Item, len(group))
 	for i := range group {
 		items[i] = group[i].Item
@@ -183,12 +184,32 @@ func (t *Topic) storeGroup(group []arrival) (stored int, err error) {
 	return len(items), nil
 }
 
+// validateSome validates the first few arrivals, and returns how many. It releases the lock.
+func (t *Topic) validateSome(arrivals []arrival) (done int) {
+	if t.cfg.Validate == nil {
+		return len(arrivals)
+	}
+	// The queue may be moved meanwhile, as more arrives.
+	arrivals = slices.Clone(arrivals)
+	t.monitor.Outside(func() {
+		deadline := t.monitor.Now().Add(validateFor)
+		for done < len(arrivals) && (done == 0 || t.monitor.Now().Before(deadline)) {
+			t.validate(&arrivals[done])
+			done++
+		}
+	})
+	return copy(t.intake.queue, arrivals[:done])
+}
+
 // validate runs without the lock.
 func (t *Topic) validate(a *arrival) {
 	if a.Kind != store.Batch {
 		return
 	}
 	for seq, data := range a.batch.Messages() {
+		if t.stopped.Load() {
+			return
+		}
 		err := t.cfg.Validate(Message{Topic: t.name, Stream: a.Stream, Seq: seq, Time: a.batch.Time, Data: data})
 		if err == nil {
 			continue

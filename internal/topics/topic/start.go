@@ -7,13 +7,15 @@ import (
 	"slices"
 	"time"
 
+	"github.com/muster/muster/internal/topics/replicator"
 	"github.com/muster/muster/internal/topics/store"
 	"github.com/muster/muster/internal/topics/stream"
 )
 
 const (
 	// answerFor is how long a reader from now waits for peers to say what they hold.
-	answerFor = time.Second
+	// One that takes longer is named in a warning.
+	answerFor = replicator.StallAfter
 	// arriveFor is how long it then waits for that to arrive. What has not is skipped
 	// when it does, which takes a write to the disk.
 	arriveFor = 100 * time.Millisecond
@@ -31,23 +33,22 @@ func (t *Topic) ReadOldest(ctx context.Context) (*Reader, error) {
 
 // ReadNow returns a reader that starts after all that the cluster has now.
 func (t *Topic) ReadNow(ctx context.Context) (*Reader, error) {
-	if !t.plain {
-		t.engine.awaitMet(ctx)
+	if !t.plain && !t.engine.awaitMet(ctx) {
+		return nil, ctx.Err()
 	}
 	t.monitor.Lock()
 	defer t.monitor.Unlock()
 	if err := t.awaitOpen(ctx); err != nil {
 		return nil, err
 	}
-	old := t.askPeers(ctx)
-	if t.err != nil {
-		return nil, t.err
+	old, err := t.askPeers(ctx)
+	if err != nil {
+		return nil, err
 	}
 
 	r := &Reader{topic: t, offset: t.store.End(), cursor: t.store.CursorAtEnd()}
 	if len(old) > 0 || !store.IsSelfDescribing(r.cursor.Tag) {
-		// If ctx ends first, so does the reader's first Next.
-		if err := t.awaitSafeCursors(ctx, r.offset); err != nil && ctx.Err() == nil {
+		if err := t.awaitSafeCursors(ctx, r.offset); err != nil {
 			return nil, err
 		}
 	}
@@ -60,13 +61,17 @@ func (t *Topic) ReadNow(ctx context.Context) (*Reader, error) {
 
 // askPeers returns how far the peers have got with each stream that is ahead of
 // the log.
-func (t *Topic) askPeers(ctx context.Context) []stream.Position {
+func (t *Topic) askPeers(ctx context.Context) ([]stream.Position, error) {
 	deadline := t.monitor.Now().Add(answerFor)
 	for !t.met && t.err == nil && t.monitor.AwaitUntil(ctx, &t.heard, deadline) {
 	}
 	ping := t.replicator.Ping()
 	t.step()
 	for !t.replicator.Answered(ping) && t.err == nil && t.monitor.AwaitUntil(ctx, &t.heard, deadline) {
+	}
+	// Without the answers, the reader would take old messages for new ones.
+	if ctx.Err() != nil && (!t.met || !t.replicator.Answered(ping)) {
+		return nil, fmt.Errorf("the peers have not said what they hold yet: %w", ctx.Err())
 	}
 
 	ahead := t.replicator.Ahead()
@@ -77,7 +82,7 @@ func (t *Topic) askPeers(ctx context.Context) []stream.Position {
 		ahead = slices.DeleteFunc(ahead, hasArrived)
 		waiting = waiting && len(ahead) > 0
 	}
-	return ahead
+	return ahead, t.err
 }
 
 func (r *Reader) setSkip(skip *store.Skip) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -24,7 +25,8 @@ type Topic struct {
 	kept   bool // it stays followed even if its log fails to open
 
 	monitor  sched.Monitor
-	err      error // why it is closed
+	err      error       // why it is closed
+	stopped  atomic.Bool // err is set; for the validator, which runs without the lock
 	draining bool
 	counts   Counts
 	stalled  string
@@ -76,6 +78,7 @@ func (t *Topic) open(epochFloor uint64) error {
 		FS: t.cfg.FS, Monitor: &t.monitor, Root: t.engine.root(t.plain), Topic: t.name, Retention: t.cfg.Retention,
 		OnChange: t.storeChanged,
 		OnDamage: func(message string) { t.trouble(TroubleDamage, "%s", message) },
+		OnReset:  func(message string) { t.trouble(TroubleReset, "%s", message) },
 		OnError:  func(err error) { t.trouble(TroubleDisk, "%v", err) },
 	})
 	t.isOpening = false
@@ -129,7 +132,7 @@ func storageError(err error) error {
 }
 
 func (t *Topic) trouble(code, format string, args ...any) {
-	t.cfg.OnTrouble(code, "topic "+t.name+": "+fmt.Sprintf(format, args...))
+	t.cfg.OnTrouble(code, t.name, "topic "+t.name+": "+fmt.Sprintf(format, args...))
 }
 
 // timer runs f after d, with the lock held, unless the topic has closed.
@@ -241,6 +244,7 @@ func (t *Topic) stop(why error) {
 		return
 	}
 	t.err = why
+	t.stopped.Store(true)
 	if t.store != nil {
 		t.stepTimer.Stop()
 		t.tickTimer.Stop()
@@ -256,12 +260,13 @@ func (t *Topic) stopParts() {
 	t.store.Stop()
 }
 
-// awaitQuiet waits, after stop, for all of the topic's calls to the disk.
+// awaitQuiet waits, after stop, for all of the topic's calls to the disk. It does not
+// wait for the validator, which may be the very caller.
 func (t *Topic) awaitQuiet() {
 	for t.isOpening {
 		t.monitor.Await(context.Background(), &t.opened)
 	}
-	t.monitor.Join()
+	t.monitor.JoinInside()
 }
 
 // close flushes the log of a stopped topic. Until the deadline, it also saves a checkpoint.
@@ -269,6 +274,7 @@ func (t *Topic) close(deadline time.Time) error {
 	t.monitor.Lock()
 	defer t.monitor.Unlock()
 	t.awaitQuiet()
+	t.monitor.Join()
 	if t.store == nil {
 		return nil
 	}
