@@ -43,7 +43,8 @@ type OS struct{}
 
 // OpenFile implements FS.
 func (OS) OpenFile(path string, flag int) (File, error) {
-	f, err := os.OpenFile(path, flag, 0o600)
+	// On a file, O_NONBLOCK changes nothing, but it saves Go from setting and clearing it.
+	f, err := os.OpenFile(path, flag|syscall.O_NONBLOCK, 0o600)
 	if err != nil {
 		return nil, err
 	}

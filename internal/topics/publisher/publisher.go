@@ -71,11 +71,13 @@ type Publisher struct {
 	Config
 	refusal error // why it takes no more
 
-	queue   []*part
-	writer  *sched.Worker
-	writing bool
-	shared  bool // the last batch had several callers
-	written sched.Signal
+	queue    []*part
+	writer   *sched.Worker
+	writing  bool
+	shared   bool // the last batch had several callers
+	released int  // those of them that have yet to run
+	resumed  sched.Signal
+	written  sched.Signal
 
 	own, previous stream.ID // the epoch of own is 0 until this run publishes
 	renewed       bool

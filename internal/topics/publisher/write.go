@@ -22,10 +22,11 @@ type part struct {
 	key      *stream.Key
 	author   *peer.ID
 
-	stage   stage
-	changed sched.Signal
-	place   stream.Position
-	err     error
+	stage     stage
+	changed   sched.Signal
+	abandoned bool // its caller has stopped waiting
+	place     stream.Position
+	err       error
 }
 
 type stage int
@@ -54,6 +55,7 @@ func (p *Publisher) submit(ctx context.Context, next *part) error {
 	}
 	p.queue = append(p.queue, next)
 	p.writer.Kick()
+	defer p.leave(next)
 	if p.Monitor.AwaitDisk(ctx, &next.changed, func() bool { return next.stage == finished }) {
 		return next.err
 	}
@@ -72,13 +74,22 @@ func (p *Publisher) submit(ctx context.Context, next *part) error {
 	return fmt.Errorf("the disk has not finished writing the message, which may yet be published; retry with an idempotency key: %w", ctx.Err())
 }
 
+// leave notes that a caller no longer waits for its part.
+func (p *Publisher) leave(done *part) {
+	if done.stage != finished {
+		done.abandoned = true
+		return
+	}
+	p.released--
+	if p.released == 0 {
+		p.resumed.Fire()
+	}
+}
+
 // writeAll is the work of the writer.
 func (p *Publisher) writeAll() {
 	for len(p.queue) > 0 {
-		if p.shared {
-			// The callers that the last batch released are about to come again.
-			p.Monitor.Unlocked(runtime.Gosched)
-		}
+		p.gather()
 		parts := p.takeParts()
 		p.shared = len(parts) > 1
 
@@ -92,8 +103,22 @@ func (p *Publisher) writeAll() {
 			each.err = err
 			each.stage = finished
 			each.changed.Fire()
+			if !each.abandoned {
+				p.released++
+			}
 		}
 		p.written.Fire()
+	}
+}
+
+// gather lets the callers that the last batch released run first. Most are about to
+// come again, and can then share the next batch. It needs no timer.
+func (p *Publisher) gather() {
+	for p.released > 0 {
+		p.Monitor.Await(context.Background(), &p.resumed)
+	}
+	if p.shared {
+		p.Monitor.Unlocked(runtime.Gosched)
 	}
 }
 

@@ -2,6 +2,7 @@ package sched
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 )
@@ -16,6 +17,7 @@ type Monitor struct {
 	running int
 	outside int // those of them that are in Outside
 	ended   Signal
+	workers []*Worker // that have a goroutine
 }
 
 // Signal wakes those who wait for a change. A Monitor's lock guards it.
@@ -88,6 +90,7 @@ func (m *Monitor) Spawn(f func()) {
 // Join waits for every goroutine that Spawn has started.
 func (m *Monitor) Join() {
 	for m.running > 0 {
+		m.Rest()
 		m.Await(context.Background(), &m.ended)
 	}
 }
@@ -103,17 +106,28 @@ func (m *Monitor) Outside(f func()) {
 // JoinInside is Join, but does not wait for a goroutine that is in Outside.
 func (m *Monitor) JoinInside() {
 	for m.running > m.outside {
+		m.Rest()
 		m.Await(context.Background(), &m.ended)
 	}
 }
 
-// Worker does one job in the background. It has a goroutine only while there is
-// work, so an idle topic costs none.
+// Rest ends the goroutines of the workers that have nothing to do.
+func (m *Monitor) Rest() {
+	for _, w := range m.workers {
+		w.resting = true
+		w.kicked.Fire()
+	}
+}
+
+// Worker does one job in the background. It keeps its goroutine, and so its grown
+// stack, from when there is work until the next Rest. An idle topic thus costs none.
 type Worker struct {
 	monitor *Monitor
 	work    func()
 	running bool
 	due     bool
+	resting bool
+	kicked  Signal
 }
 
 // NewWorker returns a worker that calls work with the lock held.
@@ -122,16 +136,24 @@ func (m *Monitor) NewWorker(work func()) *Worker { return &Worker{monitor: m, wo
 // Kick makes the worker run, or run once more if it is running. It needs the lock.
 func (w *Worker) Kick() {
 	w.due = true
+	w.kicked.Fire()
 	if !w.running {
 		w.running = true
+		w.resting = false
+		w.monitor.workers = append(w.monitor.workers, w)
 		w.monitor.Spawn(w.run)
 	}
 }
 
 func (w *Worker) run() {
-	for w.due {
+	for w.due || !w.resting {
+		if !w.due {
+			w.monitor.Await(context.Background(), &w.kicked)
+			continue
+		}
 		w.due = false
 		w.work()
 	}
 	w.running = false
+	w.monitor.workers = slices.DeleteFunc(w.monitor.workers, func(other *Worker) bool { return other == w })
 }

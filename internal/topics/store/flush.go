@@ -49,6 +49,30 @@ func (s *Store) FlushSoon() {
 	}
 }
 
+// Under heavy traffic, a flush for each waiting reader would cost a fifth of the
+// throughput. So while more than heavyRate bytes a second are being written, readers
+// get one each heavyPause, or as soon as the writing pauses for quietFor.
+const (
+	heavyRate  = 16 << 20
+	heavyPause = 100 * time.Millisecond
+	quietFor   = 20 * time.Millisecond
+)
+
+// FlushForReadersAt returns from when a waiting reader should call FlushSoon.
+func (s *Store) FlushForReadersAt() time.Time {
+	var bytes int64
+	for _, g := range s.segments {
+		if n := len(g.unindexed); n > 0 {
+			bytes += g.unindexed[n-1].end() - int64(g.unindexed[0].pos)
+		}
+	}
+	if bytes < heavyRate/16 {
+		return time.Time{}
+	}
+	pause := min(time.Duration(bytes/(heavyRate/1000))*time.Millisecond, heavyPause)
+	return slices.MinFunc([]time.Time{s.flushing.last.Add(pause), s.active().used.Add(quietFor)}, time.Time.Compare)
+}
+
 // AwaitDurable waits until the log up to an offset survives a power cut, or a
 // flush has failed. It releases the lock.
 func (s *Store) AwaitDurable(ctx context.Context, offset uint64) error {

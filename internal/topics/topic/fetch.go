@@ -82,8 +82,9 @@ func (r *Reader) safeFrom(records []fetched) (offset uint64) {
 			offset = f.End()
 		}
 	}
-	if last := &records[len(records)-1]; store.IsCrowded(last.Tag) && last.End() > r.topic.store.Durable() {
-		r.topic.store.FlushSoon()
+	log, last := r.topic.store, &records[len(records)-1]
+	if store.IsCrowded(last.Tag) && last.End() > log.Durable() && log.FlushForReadersAt().IsZero() {
+		log.FlushSoon()
 	}
 	return offset
 }
@@ -95,12 +96,15 @@ func (t *Topic) awaitSafeCursors(ctx context.Context, offset uint64) error {
 			return err
 		}
 		failingSince := t.store.FlushFailingSince()
+		flushAt := t.store.FlushForReadersAt()
 		switch {
+		case failingSince.IsZero() && t.monitor.Now().Before(flushAt):
+			t.monitor.AwaitUntil(ctx, &t.flushed, flushAt)
 		case failingSince.IsZero():
 			t.store.FlushSoon()
-			t.monitor.Await(ctx, &t.grown)
+			t.monitor.Await(ctx, &t.flushed)
 		case t.monitor.Now().Sub(failingSince) < flushPatience:
-			t.monitor.AwaitUntil(ctx, &t.grown, failingSince.Add(flushPatience))
+			t.monitor.AwaitUntil(ctx, &t.flushed, failingSince.Add(flushPatience))
 		default:
 			return nil
 		}

@@ -184,7 +184,7 @@ func (w *frameWriter) addFrame(m *wire.Sync) {
 
 func (w *frameWriter) addBatch(encoded []byte) {
 	w.buf = wire.AppendBatchPrefix(w.buf, len(encoded))
-	if len(w.buf)+len(encoded) <= cap(w.buf) {
+	if len(encoded) < writeBytes/2 {
 		w.buf = append(w.buf, encoded...)
 		return
 	}

@@ -44,9 +44,9 @@ type Topic struct {
 	intake  intake
 	reading int // calls to the disk for readers and peers
 
-	opened, grown, heard, read sched.Signal
-	stepTimer, tickTimer       sched.Timer
-	stepAt                     time.Time
+	opened, grown, flushed, heard, read sched.Signal
+	stepTimer, tickTimer                sched.Timer
+	stepAt                              time.Time
 }
 
 // newTopic needs the engine's lock.
@@ -188,6 +188,7 @@ func (t *Topic) step() {
 func (t *Topic) storeChanged() {
 	t.replicator.Changed(t.monitor.Now())
 	t.grown.Fire()
+	t.flushed.Fire()
 	t.step()
 }
 
@@ -211,6 +212,7 @@ func (t *Topic) tick() {
 	t.replicator.Changed(now)
 	t.step()
 	t.retryOutlets()
+	t.monitor.Rest()
 	t.checkStalls()
 }
 
@@ -250,7 +252,7 @@ func (t *Topic) stop(why error) {
 		t.tickTimer.Stop()
 		t.stopParts()
 	}
-	for _, signal := range []*sched.Signal{&t.opened, &t.grown, &t.heard, &t.read, &t.intake.room} {
+	for _, signal := range []*sched.Signal{&t.opened, &t.grown, &t.flushed, &t.heard, &t.read, &t.intake.room} {
 		signal.Fire()
 	}
 }
