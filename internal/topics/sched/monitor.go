@@ -17,6 +17,7 @@ type Monitor struct {
 	running int
 	outside int // those of them that are in Outside
 	ended   Signal
+	joined  bool      // no Rest will come any more
 	workers []*Worker // that have a goroutine
 }
 
@@ -89,8 +90,8 @@ func (m *Monitor) Spawn(f func()) {
 
 // Join waits for every goroutine that Spawn has started.
 func (m *Monitor) Join() {
+	m.endWorkers()
 	for m.running > 0 {
-		m.Rest()
 		m.Await(context.Background(), &m.ended)
 	}
 }
@@ -105,8 +106,8 @@ func (m *Monitor) Outside(f func()) {
 
 // JoinInside is Join, but does not wait for a goroutine that is in Outside.
 func (m *Monitor) JoinInside() {
+	m.endWorkers()
 	for m.running > m.outside {
-		m.Rest()
 		m.Await(context.Background(), &m.ended)
 	}
 }
@@ -117,6 +118,12 @@ func (m *Monitor) Rest() {
 		w.resting = true
 		w.kicked.Fire()
 	}
+}
+
+// endWorkers is Rest, also for a worker that a late caller kicks afterwards.
+func (m *Monitor) endWorkers() {
+	m.joined = true
+	m.Rest()
 }
 
 // Worker does one job in the background. It keeps its goroutine, and so its grown
@@ -139,7 +146,7 @@ func (w *Worker) Kick() {
 	w.kicked.Fire()
 	if !w.running {
 		w.running = true
-		w.resting = false
+		w.resting = w.monitor.joined
 		w.monitor.workers = append(w.monitor.workers, w)
 		w.monitor.Spawn(w.run)
 	}

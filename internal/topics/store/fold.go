@@ -47,7 +47,8 @@ func (s *Store) fold(g *segment) {
 	g.cool()
 	g.loading = true
 	g.folds++
-	// Whatever a failure leaves is read back below. It is tried again after a restart.
+	// Whatever a failure leaves is read back below. The fold is tried again the next
+	// time that the segment is loaded.
 	err := s.io(opWrite, func() error { return s.writeFolded(g, entries) })
 	g.loading = false
 	g.written = nil
