@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [lab, swarm, browser, packages, release, mutants]
+  build-tags: [lab, swarm, browser, packages, release, mutants, manual]
 formatters:
   enable: [gofmt]
 issues:
@@ -30,7 +30,7 @@ linters:
     depguard:
       rules:
         shared:
-          files: ["**/internal/{atomicfile,datadir,disk,statelog,text,version,wire}/**", "!$test"]
+          files: ["**/internal/{atomicfile,datadir,disk,framing,pattern,ranges,sched,statelog,text,version,wire}/**", "!$test"]
           list-mode: lax
           allow:
             - github.com/muster/muster/internal/atomicfile$
@@ -42,6 +42,14 @@ linters:
             - github.com/muster/muster/internal/wire$
           deny:
             - {pkg: github.com/muster/muster, desc: "a shared package imports only shared ones"}
+        access:
+          files: ["**/internal/access/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/muster/muster/internal/pattern$
+            - github.com/muster/muster/internal/wire$
+          deny:
+            - {pkg: github.com/muster/muster, desc: "access is pure"}
         mesh:
           files: ["**/internal/mesh/**", "!$test"]
           list-mode: lax
@@ -60,7 +68,11 @@ linters:
           files: ["**/internal/topics/**", "!$test"]
           list-mode: lax
           allow:
+            - github.com/muster/muster/internal/access$
             - github.com/muster/muster/internal/topics/
+            - github.com/muster/muster/internal/pattern$
+            - github.com/muster/muster/internal/ranges$
+            - github.com/muster/muster/internal/sched$
             - github.com/muster/muster/internal/atomicfile$
             - github.com/muster/muster/internal/datadir$
             - github.com/muster/muster/internal/disk$
@@ -70,10 +82,48 @@ linters:
             - github.com/muster/muster/internal/wire$
           deny:
             - {pkg: github.com/muster/muster, desc: "a topic is handed its connections"}
+        directory:
+          files: ["**/internal/directory/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/muster/muster/internal/access$
+            - github.com/muster/muster/internal/directory/
+            - github.com/muster/muster/internal/disk$
+            - github.com/muster/muster/internal/documents/chunks$
+            - github.com/muster/muster/internal/mesh/link$
+            - github.com/muster/muster/internal/ranges$
+            - github.com/muster/muster/internal/sched$
+            - github.com/muster/muster/internal/wire$
+          deny:
+            - {pkg: github.com/muster/muster, desc: "the directory is handed its connections"}
+        documents:
+          files: ["**/internal/documents/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/muster/muster/internal/access$
+            - github.com/muster/muster/internal/directory
+            - github.com/muster/muster/internal/disk$
+            - github.com/muster/muster/internal/documents/
+            - github.com/muster/muster/internal/text$
+            - github.com/muster/muster/internal/wire$
+          deny:
+            - {pkg: github.com/muster/muster, desc: "documents are handed their streams"}
+        routing:
+          files: ["**/internal/routing/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/muster/muster/internal/directory/record$
+            - github.com/muster/muster/internal/directory/roster$
+          deny:
+            - {pkg: github.com/muster/muster, desc: "routing is pure"}
         diagnose:
           files: ["**/internal/diagnose/**", "!$test"]
           list-mode: lax
           allow:
+            - github.com/muster/muster/internal/access$
+            - github.com/muster/muster/internal/directory$
+            - github.com/muster/muster/internal/documents/keeper$
+            - github.com/muster/muster/internal/routing$
             - github.com/muster/muster/internal/mesh/
             - github.com/muster/muster/internal/topics/
             - github.com/muster/muster/internal/atomicfile$
@@ -96,6 +146,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/muster/muster$
+            - github.com/muster/muster/internal/framing$
           deny:
             - {pkg: github.com/muster/muster, desc: "the client takes only types from package muster"}
         demo:
@@ -122,6 +173,8 @@ linters:
             - github.com/muster/muster/internal/client$
             - github.com/muster/muster/internal/daemon/
             - github.com/muster/muster/internal/demo$
+            - github.com/muster/muster/internal/framing$
+            - github.com/muster/muster/internal/pattern$
             - github.com/muster/muster/internal/topics/topic$ # for the rule on names
             - github.com/muster/muster/internal/atomicfile$
             - github.com/muster/muster/internal/datadir$
@@ -161,10 +214,11 @@ linters:
             - {pkg: github.com/muster/muster/internal/mesh/p2p, desc: "the host is passed in, so that the simulator can replace it"}
             - {pkg: github.com/muster/muster/internal/mesh/rpc, desc: "package muster wires requests up"}
         topics-values:
-          files: ["**/internal/topics/{batch,sched,stream}/*.go", "!$test"]
+          files: ["**/internal/topics/{batch,stream}/*.go", "!$test"]
           list-mode: lax
           allow:
             - github.com/muster/muster/internal/topics/stream$
+            - github.com/muster/muster/internal/ranges$
             - github.com/muster/muster/internal/wire$
           deny:
             - {pkg: github.com/muster/muster, desc: "these lie at the bottom of the topics"}
@@ -172,8 +226,9 @@ linters:
           files: ["**/internal/topics/{publisher,replicator,store}/*.go", "!$test"]
           list-mode: lax
           allow:
+            - github.com/muster/muster/internal/access$
             - github.com/muster/muster/internal/topics/batch$
-            - github.com/muster/muster/internal/topics/sched$
+            - github.com/muster/muster/internal/sched$
             - github.com/muster/muster/internal/topics/stream$
             - github.com/muster/muster/internal/atomicfile$
             - github.com/muster/muster/internal/datadir$
@@ -188,7 +243,7 @@ linters:
           files: ["**/internal/topics/replicator/*.go", "!$test"]
           deny:
             - {pkg: github.com/muster/muster/internal/disk, desc: "the replicator does no I/O"}
-            - {pkg: github.com/muster/muster/internal/topics/sched, desc: "the replicator is given the time"}
+            - {pkg: github.com/muster/muster/internal/sched, desc: "the replicator is given the time"}
         topics-wiring:
           files: ["**/internal/topics/topic/*.go", "!$test"]
           deny:
@@ -199,6 +254,6 @@ linters:
             - {pkg: github.com/muster/muster/internal/daemon/cli, desc: "the commands lie on top"}
             - {pkg: github.com/muster/muster/internal/demo, desc: "only the commands run the demo"}
         product:
-          files: ["!**/test/**", "!**/internal/testkit/**", "!$test"]
+          files: ["!**/test/**", "!**/bench/**", "!**/internal/testkit/**", "!$test"]
           deny:
             - {pkg: github.com/muster/muster/internal/testkit, desc: "it is for tests"}

@@ -92,7 +92,7 @@ func TestAStockHostGetsNothing(t *testing.T) {
 	for _, address := range a.Addresses() {
 		stock := stockHost(t, "stock")
 		_ = stock.Connect(Context(t), peer.AddrInfo{ID: a.ID(), Addrs: []ma.Multiaddr{ma.StringCast(address)}})
-		for _, p := range []protocol.ID{"/ipfs/id/1.0.0", "/muster/kad/1.0.0", pubsub.GossipSubID_v11, wire.SyncProtocol, wire.RequestProtocol, "/app/1"} {
+		for _, p := range []protocol.ID{"/ipfs/id/1.0.0", "/muster/kad/1.0.0", pubsub.GossipSubID_v11, wire.SyncProtocol, wire.DirectoryProtocol, wire.RequestProtocol, "/app/1"} {
 			if _, err := stock.NewStream(Context(t), a.ID(), p); err == nil {
 				t.Errorf("a stranger opened %s", p)
 			}
@@ -199,7 +199,7 @@ func TestAPlainPeerGetsPlainTopicsAndKademliaOnly(t *testing.T) {
 		Equal(t, string(m.Data) == long && m.From == stock.ID(), true)
 		a.warns("message-rejected", "it is bad")
 
-		for _, p := range []protocol.ID{"/app/1", wire.RequestProtocol, wire.SyncProtocol} {
+		for _, p := range []protocol.ID{"/app/1", wire.RequestProtocol, wire.SyncProtocol, wire.DirectoryProtocol} {
 			if stream, err := stock.NewStream(ctx, a.ID(), p); err == nil {
 				if got, err := io.ReadAll(stream); err == nil || len(got) > 0 {
 					t.Errorf("a plain peer got %q from %s", got, p)

@@ -4,13 +4,17 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/muster/muster/internal/directory/roster"
+	"github.com/muster/muster/internal/mesh/addrbook"
 	"github.com/muster/muster/internal/mesh/membership"
 	"github.com/muster/muster/internal/mesh/seed"
+	"github.com/muster/muster/internal/text"
 )
 
 // Target is what [Node.Connect] must reach: Need of IDs, at any of Addresses.
@@ -86,10 +90,13 @@ func (n *Node) goal(target Target) (membership.Goal, error) {
 	case goal.Need < 0 || len(goal.IDs) > 0 && goal.Need > len(goal.IDs):
 		return goal, fmt.Errorf("%w target: it needs %d of %d IDs; lower the need, or give more IDs", ErrInvalid, goal.Need, len(goal.IDs))
 	}
-	for _, text := range target.Addresses {
-		s, err := seed.Parse(text)
+	for _, address := range target.Addresses {
+		s, err := seed.Parse(address)
+		if err != nil && text.HasCredentials(address) {
+			err = text.ErrCredentials
+		}
 		if err != nil {
-			return goal, fmt.Errorf("%w address %.300q: %w", ErrInvalid, text, err)
+			return goal, fmt.Errorf("%w address %.300q: %w", ErrInvalid, text.Redact(address), err)
 		}
 		goal.Seeds = append(goal.Seeds, s)
 	}
@@ -106,23 +113,25 @@ func (n *Node) Forget(id peer.ID) error {
 	return nil
 }
 
-// Lookup returns the ID of the node that has a name, or reads an ID's text. Of
-// nodes that share a name, a live one is meant; two live ones are an error.
+// minIDText is below the length of any real ID. Short names such as "11" happen to
+// be valid encodings of one, too.
+const minIDText = 32
+
+// Lookup returns the ID of the node that has a name, or reads an ID's text. If
+// several nodes have the name, it returns [ErrAmbiguousName], unless all but one
+// are known to have gone, as when a node has been replaced.
 func (n *Node) Lookup(nameOrID string) (peer.ID, error) {
-	if id, err := peer.Decode(nameOrID); err == nil {
+	id, err := peer.Decode(nameOrID)
+	if err == nil && len(nameOrID) >= minIDText {
 		return id, nil
 	}
 	var live, gone []peer.ID
-	if nameOrID == n.cfg.Name {
-		live = append(live, n.id)
-	}
-	for _, p := range n.peerViews() {
-		switch {
-		case p.Name != nameOrID:
-		case p.Link != nil || p.SeenBy > 0:
-			live = append(live, p.ID)
-		default:
-			gone = append(gone, p.ID)
+	namesakes := n.namesakes(nameOrID)
+	for _, id := range slices.Sorted(maps.Keys(namesakes)) {
+		if namesakes[id] {
+			live = append(live, id)
+		} else {
+			gone = append(gone, id)
 		}
 	}
 	if len(live) == 0 {
@@ -130,9 +139,51 @@ func (n *Node) Lookup(nameOrID string) (peer.ID, error) {
 	}
 	switch len(live) {
 	case 0:
-		return "", fmt.Errorf("%w as %.140q; give the name or the ID of a peer", ErrUnknownPeer, nameOrID)
+		return "", fmt.Errorf("%w as %.140q; give the name or the ID of a peer", ErrUnknownPeer, text.Redact(nameOrID))
 	case 1:
 		return live[0], nil
 	}
 	return "", fmt.Errorf("%w: %q is %s; give an ID", ErrAmbiguousName, nameOrID, live)
+}
+
+// namesakes returns the nodes that have a name, and whether each may be running.
+func (n *Node) namesakes(name string) map[peer.ID]bool {
+	running := map[peer.ID]bool{}
+	if name == "" {
+		return running
+	}
+	for _, m := range n.directory.Members() {
+		if m.Name == name {
+			running[m.ID] = m.State == roster.Alive
+		}
+	}
+	// A node's own connections are the fresher news. But in a large cluster it has few,
+	// and the lack of one says nothing.
+	partialMesh := n.summary().Sparse
+	for _, p := range n.peerViews() {
+		_, listed := running[p.ID]
+		if p.Name == name && (!listed || !partialMesh || p.Link != nil) {
+			running[p.ID] = mayBeRunning(p, partialMesh)
+		}
+	}
+	if name == n.cfg.Name {
+		running[n.id] = true
+	}
+	return running
+}
+
+// mayBeRunning is false only for a peer that there is some reason to think gone.
+// That this node has no connection to it is no such reason: just after a start, or
+// in a large cluster, it may not have tried.
+func mayBeRunning(p membership.PeerView, partialMesh bool) bool {
+	if p.Link != nil || p.SeenBy > 0 {
+		return true
+	}
+	if p.State != membership.Known || p.Failure != nil {
+		return false
+	}
+	// A peer whose every address has passed to another node is not dialled again,
+	// so no dial to it will ever fail.
+	hasAddress := slices.ContainsFunc(p.Records, func(r addrbook.Record) bool { return r.Worked() && r.Addr.IP.IsValid() })
+	return hasAddress || partialMesh
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/muster/muster/internal/directory/roster"
 	"github.com/muster/muster/internal/mesh/membership"
 )
 
@@ -23,7 +24,8 @@ const (
 	EventReady   EventType = "ready"   // this node became ready
 	EventUnready EventType = "unready" // it stopped being so
 	EventWarning EventType = "warning" // a [Warning] began
-	EventMissed  EventType = "missed"  // the consumer fell behind; read [Node.Peers] afresh
+	EventMissed  EventType = "missed"  // the consumer fell behind; read [Node.Peers] and [Node.Members] afresh
+	EventMember  EventType = "member"  // a [Member] is new, or has changed, anywhere in the cluster
 )
 
 // Event is a change in the cluster, as this node sees it.
@@ -34,6 +36,7 @@ type Event struct {
 	Name    string    `json:"name,omitempty"` // the peer's, which it chose itself
 	Code    string    `json:"code,omitempty"` // a warning's
 	Message string    `json:"message,omitempty"`
+	Member  *Member   `json:"member,omitempty"` // as it is after an [EventMember]
 }
 
 const maxEvents = 1024
@@ -42,13 +45,25 @@ const maxEvents = 1024
 // the node.
 type eventLog struct {
 	mu     sync.Mutex
-	ring   []Event
+	ring   []loggedEvent
 	next   int
 	closed bool
 	grown  chan struct{}
 }
 
-func (l *eventLog) add(e Event) {
+// loggedEvent shares a member with the directory. Each consumer gets a copy of its own.
+type loggedEvent struct {
+	Event
+	member *roster.Member
+}
+
+func (l *eventLog) add(e Event) { l.append(loggedEvent{Event: e}) }
+
+func (l *eventLog) addMember(m roster.Member) {
+	l.append(loggedEvent{Event: Event{Type: EventMember, Peer: m.ID, Name: m.Name}, member: &m})
+}
+
+func (l *eventLog) append(e loggedEvent) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	e.Time = time.Now()
@@ -97,8 +112,12 @@ func (l *eventLog) read(ctx context.Context, at *int) (Event, bool) {
 		*at += missed
 		return Event{Type: EventMissed, Time: time.Now(), Message: fmt.Sprintf("%d events were not read in time", missed)}, true
 	}
+	e := l.ring[*at%maxEvents]
 	*at++
-	return l.ring[(*at-1)%maxEvents], true
+	if e.member != nil {
+		e.Member = new(publicMember(*e.member))
+	}
+	return e.Event, true
 }
 
 // Events yields the node's last 1,024 events, so that none is lost between
@@ -127,6 +146,7 @@ func (n *Node) peerChanged(c membership.Change) {
 	case membership.Left:
 		e.Type = EventLeft
 		log.Info("peer left")
+		n.directory.NoteGoodbye(c.ID)
 	default:
 		e.Type = EventFailed
 		log.Warn("peer lost", "via", c.Via.String())

@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
+	"strings"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -179,4 +181,111 @@ func ExampleNode_Status() {
 	status := node.Status()
 	fmt.Println(status.Name, status.Connected)
 	// Output: a 0
+}
+
+func ExampleNode_CallAny() {
+	ctx := context.Background()
+	server, stop := exampleNode("server")
+	defer stop()
+	_ = server.SetTag("role", "api")
+	server.Handle("price", func(_ context.Context, _ peer.ID, item []byte) ([]byte, error) {
+		return fmt.Appendf(nil, "%s costs 3", item), nil
+	})
+
+	caller, stop := exampleNode("caller", server.Addresses()...)
+	defer stop()
+	if err := caller.WaitReady(ctx); err != nil {
+		panic(err)
+	}
+	reply, err := caller.CallAny(ctx, "price", []byte("tea"), muster.WithTag("role", "api"))
+	fmt.Println(reply.Name, "says:", string(reply.Data), err)
+	// Output: server says: tea costs 3 <nil>
+}
+
+func ExampleNode_NewPublisher() {
+	ctx := context.Background()
+	node, stop := exampleNode("a")
+	defer stop()
+
+	publisher, err := node.NewPublisher("readings")
+	if err != nil {
+		panic(err)
+	}
+	for i := range 1000 {
+		if err := publisher.Send(ctx, fmt.Append(nil, i)); err != nil {
+			panic(err)
+		}
+	}
+	// Only now is it certain that they are all in the log.
+	if err := publisher.Close(); err != nil {
+		panic(err)
+	}
+	fmt.Println(publisher.Receipt().Count)
+	// Output: 1000
+}
+
+func ExampleNode_PutDocument() {
+	ctx := context.Background()
+	sender, stop := exampleNode("sender")
+	defer stop()
+	receiver, stop := exampleNode("receiver", sender.Addresses()...)
+	defer stop()
+	if err := receiver.WaitReady(ctx); err != nil {
+		panic(err)
+	}
+
+	document, err := sender.PutDocument(ctx, strings.NewReader("a key share"), muster.For(receiver.ID()))
+	if err != nil {
+		panic(err)
+	}
+	// An application would publish the hash.
+	reader, err := receiver.OpenDocument(ctx, document.Hash)
+	if err != nil {
+		panic(err)
+	}
+	defer reader.Close()
+	content, err := io.ReadAll(reader)
+	fmt.Println(string(content), err)
+	// Output: a key share <nil>
+}
+
+func ExampleNode_WatchValues() {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	node, stop := exampleNode("a")
+	defer stop()
+	_ = node.SetValue(ctx, "config/limit", []byte("10"))
+
+	current, changes, err := node.WatchValues(ctx, "config/")
+	if err != nil {
+		panic(err)
+	}
+	for value := range current {
+		fmt.Println(value.Key, "is", string(value.Data))
+	}
+	_ = node.DeleteValue(ctx, "config/limit")
+	for value, err := range changes {
+		fmt.Println(value.Key, "is deleted:", value.Deleted, err)
+		break
+	}
+	// Output:
+	// config/limit is 10
+	// config/limit is deleted: true <nil>
+}
+
+func ExampleNamed() {
+	ctx := context.Background()
+	node, stop := exampleNode("a")
+	defer stop()
+
+	// Each run goes on where the last one ended, also in topics that are new.
+	for _, topic := range []string{"jobs.1", "jobs.2"} {
+		_, _ = node.Publish(ctx, topic, []byte("start"))
+		for message, err := range node.Subscribe(ctx, "jobs.*", muster.Named("worker"), muster.UntilEnd()) {
+			fmt.Printf("%s: %s %v\n", message.Topic, message.Data, err)
+		}
+	}
+	// Output:
+	// jobs.1: start <nil>
+	// jobs.2: start <nil>
 }

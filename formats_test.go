@@ -1,12 +1,14 @@
 package muster_test
 
 import (
+	"bytes"
 	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/muster/muster"
 	. "github.com/muster/muster/internal/testkit"
@@ -14,6 +16,7 @@ import (
 
 var (
 	fixturePath   = flag.String("write-fixture", "", "write a data folder in today's format to this path, for testdata")
+	documentsPath = flag.String("write-documents", "", "the same, for a folder with documents")
 	fixtureBodies = numbered(1, 30, 100)
 )
 
@@ -71,4 +74,22 @@ func TestEveryStoredFormatOpens(t *testing.T) {
 		r.expect("kept")
 		Lacks(t, fmt.Sprint(a.Status().Warnings), "damaged")
 	}
+}
+
+func TestStoredDocumentsOpen(t *testing.T) {
+	t.Parallel()
+	// The folder was written on this day, and its documents last a month.
+	then := time.Until(time.Date(2026, time.December, 29, 0, 0, 0, 0, time.UTC))
+	kept, removed := bytes.Repeat([]byte("a document\n"), 12_000), []byte("removed")
+	if *documentsPath != "" {
+		a := plan(t, "a").with(func(c *muster.Config) { c.DataDir = *documentsPath }).later(then).start()
+		a.put(kept, muster.For(ID("b")))
+		Must(a.RemoveDocument(t.Context(), a.put(removed).Hash))
+		a.stop()
+	}
+	a := plan(t, "a").with(func(c *muster.Config) { c.DataDir = copyFolder(t, "testdata/documents-1") }).later(then).start()
+	a.gets(kept)
+	list := Must(a.Documents(t.Context()))
+	Equal(t, len(list), 1)
+	Equal(t, fmt.Sprint(list[0].Holders, list[0].For), fmt.Sprint([]any{ID("a")}, []any{ID("b")}))
 }

@@ -231,7 +231,7 @@ func TestEventsTellOfJoinsAndLeaves(t *testing.T) {
 	b.sees(nodes[0], "left")
 	var got []string
 	for e := range b.Events(Context(t)) {
-		if e.Type != muster.EventWarning {
+		if e.Type != muster.EventWarning && e.Type != muster.EventMember {
 			got = append(got, string(e.Type)+" "+e.Name)
 		}
 		if e.Type == muster.EventUnready {
@@ -285,11 +285,14 @@ func TestAnAdvertisedAddressIsTriedByPeers(t *testing.T) {
 	a := plan(t, "a").with(func(c *muster.Config) { c.DNSServer = dns.Addr() }).start()
 	b := plan(t, "b", a.address()).with(func(c *muster.Config) { c.Advertise = []string{"b.test", dead} }).start()
 	b.warns("advertise-unreachable", strings.TrimPrefix(dead, "127.0.0.1:"))
-	Lacks(t, fmt.Sprint(b.Status().Warnings), "b.test")
-	for _, record := range a.peer(b.ID()).Addresses {
-		if record.Scope == "hostname" && !record.LastSuccess.IsZero() {
-			return
+	// The name is tried on its own, and may be answered after the dead address has failed.
+	Eventually(t, func() error {
+		for _, record := range a.peer(b.ID()).Addresses {
+			if record.Scope == "hostname" && !record.LastSuccess.IsZero() {
+				return nil
+			}
 		}
-	}
-	t.Fatalf("the name was not seen to work: %+v", a.peer(b.ID()))
+		return fmt.Errorf("the name was not seen to work: %+v", a.peer(b.ID()))
+	})
+	Lacks(t, fmt.Sprint(b.Status().Warnings), "b.test")
 }

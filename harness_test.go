@@ -21,6 +21,7 @@ import (
 	"github.com/muster/muster/internal/demo/dnsserver"
 	"github.com/muster/muster/internal/demo/nodeproc"
 	"github.com/muster/muster/internal/disk"
+	"github.com/muster/muster/internal/documents/keeper"
 	. "github.com/muster/muster/internal/testkit"
 )
 
@@ -32,16 +33,17 @@ const secret = "the secret of the test cluster"
 // node is a node on loopback that can be restarted.
 type node struct {
 	*muster.Node
-	t    *testing.T
-	cfg  muster.Config
-	log  *Buffer
-	now  func() time.Time
-	disk disk.FS
+	t      *testing.T
+	cfg    muster.Config
+	log    *Buffer
+	now    func() time.Time
+	disk   disk.FS
+	timing keeper.Timing
 }
 
 // plan returns a node that has a key, a folder and a port, and is not yet started.
 func plan(t *testing.T, name string, seeds ...string) *node {
-	n := &node{t: t, log: new(Buffer), now: time.Now, disk: disk.OS{}}
+	n := &node{t: t, log: new(Buffer), now: time.Now, disk: disk.OS{}, timing: keeper.DefaultTiming}
 	n.cfg = muster.Config{
 		Name: name, Key: KeyOf(name), DataDir: t.TempDir(), Listen: []string{freeAddress()}, Seeds: seeds,
 		Secrets: [][]byte{[]byte(secret)}, Logger: slog.New(slog.NewTextHandler(n.log, nil)),
@@ -66,7 +68,7 @@ func (n *node) with(change func(*muster.Config)) *node {
 
 func (n *node) start() *node {
 	n.t.Helper()
-	started, err := muster.StartOn(Context(n.t), n.cfg, n.now, n.disk)
+	started, err := muster.StartOn(Context(n.t), n.cfg, n.now, n.disk, n.timing)
 	Check(n.t, err)
 	n.Node = started
 	return n

@@ -7,6 +7,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/muster/muster/internal/mesh/addr"
 	"github.com/muster/muster/internal/mesh/membership"
 )
 
@@ -23,11 +24,13 @@ type Peer struct {
 	Plain bool `json:"plain,omitempty"`
 
 	// The rest but Addresses describe the connection, if there is one.
-	Via       string        `json:"via"`
-	Path      string        `json:"path,omitempty"`      // the scope of Via
-	Transport string        `json:"transport,omitempty"` // "quic", "tcp", "relay" or "other"
-	RTT       time.Duration `json:"rtt_ns,omitempty"`
-	Sees      []peer.ID     `json:"sees"` // the other members that it is connected to
+	Via       string `json:"via"`
+	Path      string `json:"path,omitempty"`      // the scope of Via
+	Transport string `json:"transport,omitempty"` // "quic", "tcp", "relay" or "other"
+	// ChosenTransport is "quic" or "tcp" if that suits the path, or a setting asks for it. The node keeps trying to move to it.
+	ChosenTransport string        `json:"chosen_transport,omitempty"`
+	RTT             time.Duration `json:"rtt_ns,omitempty"`
+	Sees            []peer.ID     `json:"sees"` // the other members that it is connected to
 
 	Addresses []PeerAddress `json:"addresses"`
 }
@@ -54,6 +57,9 @@ func (n *Node) Peers() []Peer {
 		if l := v.Link; l != nil {
 			p.Plain, p.RTT, p.Via = l.Plain, health[v.ID].RTT, cmp.Or(l.Via.String(), health[v.ID].Remote)
 			p.Transport = l.Via.Transport.String()
+			if l.Chosen != addr.Auto {
+				p.ChosenTransport = l.Chosen.String()
+			}
 			if !l.Via.IsZero() {
 				p.Path = l.Via.Scope().String()
 			}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"strconv"
-	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -69,6 +68,9 @@ func IdempotencyKey(key string) PublishOption { return PublishOption{key: key} }
 // returns once the message is in this node's log, where it survives a crash and
 // from where peers get it, now or when they return. It does not keep data.
 //
+// It waits for peers only with [Acks], or while it is so far ahead of its followers that
+// retention would overtake them. To not wait for each message, use a [Publisher].
+//
 // Calls from one goroutine arrive in order. Calls from many share batches. If ctx
 // ends while the disk stalls, the error says whether the message may yet be
 // published; an [IdempotencyKey] makes the retry safe.
@@ -79,23 +81,47 @@ func (n *Node) Publish(ctx context.Context, topic string, data []byte, options .
 // PublishBatch is [Node.Publish] for many messages, in order, and much faster
 // than a call for each. If any is too large or is rejected, none is published.
 func (n *Node) PublishBatch(ctx context.Context, topic string, messages [][]byte, options ...PublishOption) (Receipt, error) {
-	var o PublishOption
-	for _, option := range options {
-		o = PublishOption{cmp.Or(option.acks, o.acks), cmp.Or(option.key, o.key), option.synced || o.synced}
-	}
+	o := mergeOptions(options)
 	if err := cmp.Or(ctx.Err(), n.checkPublish(topic, messages, o)); err != nil {
 		return Receipt{}, err
+	}
+	if n.hasValidator(n.live.Load().ruleOf(topic)) {
+		if err := n.validateOwn(ctx, topic, messages); err != nil {
+			return Receipt{}, err
+		}
 	}
 	t, err := n.topics.Follow(topic)
 	if err != nil {
 		return Receipt{}, err
 	}
+	return n.appendToLog(ctx, t, messages, n.optionsFor(topic, o))
+}
+
+func mergeOptions(options []PublishOption) (o PublishOption) {
+	for _, option := range options {
+		o = PublishOption{cmp.Or(option.acks, o.acks), cmp.Or(option.key, o.key), option.synced || o.synced}
+	}
+	return o
+}
+
+// optionsFor adds what the topic's rule asks for.
+func (n *Node) optionsFor(topic string, o PublishOption) publisher.Options {
+	return publisher.Options{Key: o.key, Acks: o.acks, Synced: o.synced || n.live.Load().ruleOf(topic).syncs()}
+}
+
+func (n *Node) hasValidator(rule TopicRule) bool {
+	return rule.Validator != nil || n.cfg.Validator != nil
+}
+
+// appendToLog publishes messages that have been checked.
+func (n *Node) appendToLog(ctx context.Context, t *topic.Topic, messages [][]byte, o publisher.Options) (_ Receipt, err error) {
+	n.routes.needAcks(t.Name(), o.Acks)
 	var place stream.Position
 	var count int
-	if n.gossip.Carries(topic) {
-		place, count, err = n.gossip.Publish(ctx, topic, messages)
+	if n.gossip.Carries(t.Name()) {
+		place, count, err = n.gossip.Publish(ctx, t.Name(), messages)
 	} else {
-		place, count, err = t.Publish(ctx, messages, publisher.Options{Key: o.key, Acks: o.acks, Synced: o.synced})
+		place, count, err = t.Publish(ctx, messages, o)
 	}
 	return Receipt{From: n.id, Epoch: Epoch(place.Epoch), Seq: place.Seq, Count: count}, err
 }
@@ -111,19 +137,20 @@ func (n *Node) checkPublish(topic string, messages [][]byte, o PublishOption) er
 		return fmt.Errorf("%w options: %q is a plain topic, which has no acks, sync or idempotency keys", ErrInvalid, topic)
 	}
 	for _, data := range messages {
-		if err := n.checkSize(data); err != nil {
+		if err := n.checkMessage(topic, data); err != nil {
 			return err
 		}
-		if isPlain && len(data) > n.cfg.PlainMaxMessageBytes {
-			return fmt.Errorf("%w: it has %d bytes, and this node's limit on a plain topic is %d; split it, or raise the limit here and in the other programs",
-				ErrTooLarge, len(data), n.cfg.PlainMaxMessageBytes)
-		}
-		if n.cfg.Validator == nil {
-			continue
-		}
-		if err := n.cfg.Validator(Message{Topic: topic, From: n.id, Time: time.Now(), Data: data}); err != nil {
-			return fmt.Errorf("%w: %w", ErrRejected, err)
-		}
+	}
+	return n.checkMayPublish(topic)
+}
+
+func (n *Node) checkMessage(topic string, data []byte) error {
+	if err := n.checkSize(data); err != nil {
+		return err
+	}
+	if len(data) > n.cfg.PlainMaxMessageBytes && n.gossip.Carries(topic) {
+		return fmt.Errorf("%w: it has %d bytes, and this node's limit on a plain topic is %d; split it, or raise the limit here and in the other programs",
+			ErrTooLarge, len(data), n.cfg.PlainMaxMessageBytes)
 	}
 	return nil
 }
@@ -133,19 +160,4 @@ func (n *Node) checkSize(data []byte) error {
 		return fmt.Errorf("%w: it has %d bytes, and this node's limit is %d; split it, or raise the limit", ErrTooLarge, len(data), n.cfg.MaxMessageBytes)
 	}
 	return nil
-}
-
-func (n *Node) validator() func(topic.Message) error {
-	if n.cfg.Validator == nil {
-		return nil
-	}
-	return func(m topic.Message) (err error) {
-		// A peer's message must not be able to take the node down.
-		defer func() {
-			if cause := recover(); cause != nil {
-				err = fmt.Errorf("panic: %v", cause)
-			}
-		}()
-		return n.cfg.Validator(publicMessage(m))
-	}
 }

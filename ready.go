@@ -7,16 +7,15 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/muster/muster/internal/mesh/link"
 	"github.com/muster/muster/internal/mesh/membership"
-	"github.com/muster/muster/internal/statelog"
-	"github.com/muster/muster/internal/version"
 )
 
 // readiness follows the peers and the catch-up. Once caught up, a node stays so
 // for as long as it has enough peers and no topic stalls: lag that is being worked
 // off is ordinary traffic.
 type readiness struct {
-	wake     chan struct{}
+	wake     signal
 	caughtUp atomic.Bool
 	summary  atomic.Pointer[membership.Summary]
 
@@ -26,16 +25,9 @@ type readiness struct {
 	changed chan struct{} // closed at the next change of readiness or peers
 }
 
-func (r *readiness) poke() {
-	select {
-	case r.wake <- struct{}{}:
-	default:
-	}
-}
-
 func (r *readiness) progress() {
 	if !r.caughtUp.Load() {
-		r.poke()
+		r.wake.poke()
 	}
 }
 
@@ -49,10 +41,15 @@ func (r *readiness) get() (ready bool, reason string, changed <-chan struct{}) {
 	return r.ready, r.reason, r.changed
 }
 
-func (n *Node) summaryChanged(s membership.Summary) {
+// summaryChanged tells the parts of a new peer before readiness, which then asks them
+// whether they have caught up with it.
+func (n *Node) summaryChanged(s membership.Summary, neighbours []link.Neighbour) {
 	n.topics.SetMembers(s.Members, s.Absent)
+	n.directory.SetNeighbours(neighbours, !s.Settling && s.Connected >= n.cfg.MinPeers)
+	n.directory.SetAbsent(s.Absent, s.Settling)
+	n.routes.setNeighbours(neighbours)
 	n.readiness.summary.Store(&s)
-	n.readiness.poke()
+	n.readiness.wake.poke()
 }
 
 func (n *Node) summary() membership.Summary {
@@ -77,10 +74,14 @@ func (n *Node) updateReadiness() {
 	r := &n.readiness
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	s, stall := n.summary(), n.topics.Stalled()
+	s, stall, waiting := n.summary(), n.topics.Stalled(), n.directory.Waiting()
+	shutOut := n.whyShutOut()
 	switch {
 	case n.ctx.Err() != nil:
 		r.reason = "it is draining"
+	case shutOut != "":
+		r.caughtUp.Store(false)
+		r.reason = shutOut
 	case s.Connected < n.cfg.MinPeers:
 		r.caughtUp.Store(false)
 		r.reason = fmt.Sprintf("it has %d of the %d peers that it needs", s.Connected, n.cfg.MinPeers)
@@ -90,6 +91,10 @@ func (n *Node) updateReadiness() {
 	case r.caughtUp.Load():
 	case s.Settling:
 		r.reason = "it is still meeting its peers"
+	case waiting != "":
+		r.reason = waiting
+	case !n.routes.joined.Load():
+		r.reason = "it is connecting to the followers of its topics"
 	case !n.topics.CaughtUp():
 		r.reason = "it is catching up on messages"
 	default:
@@ -111,9 +116,10 @@ func (n *Node) updateReadiness() {
 	}
 }
 
-// Ready reports whether the node has [Config.MinPeers] peers, has caught up with
-// what they had when they connected, and is not draining. It is false, too, while
-// messages are known to be missing and none of them has come for 5 seconds.
+// Ready reports whether the node has [Config.MinPeers] peers, has caught up with the
+// messages, members and values that they had when they connected, and is not draining.
+// It is false, too, while messages are known to be missing and none of them has come
+// for 5 seconds.
 func (n *Node) Ready() bool {
 	ready, _, _ := n.readiness.get()
 	return ready
@@ -138,43 +144,28 @@ func (n *Node) WaitReady(ctx context.Context) error {
 	}
 }
 
-// reportState feeds Config.StateLog.
-func (n *Node) reportState() {
-	var last statelog.State
-	for {
-		ready, _, changed := n.readiness.get()
-		draining := n.ctx.Err() != nil
-		state := statelog.State{
-			Time: time.Now(), ID: n.id.String(), Version: version.String(),
-			Ready: ready && !draining, Partial: n.summary().Sparse, Peers: []string{},
-		}
-		for _, p := range n.peerViews() {
-			if p.Link != nil {
-				state.Peers = append(state.Peers, statelog.Short(p.ID.String()))
-			}
-		}
-		state.Connected = len(state.Peers)
-		if !state.Same(last) || state.Time.Sub(last.Time) >= statelog.Repeat {
-			_, _ = n.cfg.StateLog.Write(state.Line()) // there is nowhere to report that it failed
-			last = state
-		}
-		if draining {
-			return
-		}
-		select {
-		case <-changed:
-			n.sleep(50 * time.Millisecond) // one line for a wave of joins
-		case <-time.After(5 * time.Second):
-		case <-n.ctx.Done():
-		}
+// signal wakes the one goroutine that receives from it.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+// poke never blocks. Pokes that come while that goroutine is busy count as one.
+func (s signal) poke() {
+	select {
+	case s <- struct{}{}:
+	default:
 	}
 }
 
 // sleep waits, and reports whether the node still runs.
 func (n *Node) sleep(d time.Duration) bool {
+	pause(n.ctx, d)
+	return n.ctx.Err() == nil
+}
+
+func pause(ctx context.Context, d time.Duration) {
 	select {
 	case <-time.After(d):
-	case <-n.ctx.Done():
+	case <-ctx.Done():
 	}
-	return n.ctx.Err() == nil
 }

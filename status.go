@@ -5,6 +5,8 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/muster/muster/internal/directory"
+	"github.com/muster/muster/internal/documents/keeper"
 	"github.com/muster/muster/internal/mesh/link"
 	"github.com/muster/muster/internal/mesh/membership"
 	"github.com/muster/muster/internal/topics/topic"
@@ -33,6 +35,40 @@ type Status struct {
 	Topics          []TopicStatus `json:"topics"`
 	Warnings        []Warning     `json:"warnings"`
 	Counters        Counters      `json:"counters"`
+	// Values counts the shared values, and ValueBytes the bytes of their keys and data.
+	Values     int            `json:"values"`
+	ValueBytes int64          `json:"value_bytes"`
+	Documents  DocumentStatus `json:"documents"`
+}
+
+// DocumentStatus describes the documents, and this node's part in keeping them.
+type DocumentStatus struct {
+	// Count and Bytes are of the whole cluster's. Short have too few live copies, and Lost have
+	// none that is likely to come back.
+	Count int   `json:"count"`
+	Bytes int64 `json:"bytes"`
+	Short int   `json:"short"`
+	Lost  int   `json:"lost"`
+	// Held counts this node's copies. Unlike those, the cache makes way when room is needed.
+	Held       int   `json:"held"`
+	HeldBytes  int64 `json:"held_bytes"`
+	CacheBytes int64 `json:"cache_bytes"`
+	// PutBytes is what this node has used of its Quota.
+	PutBytes int64 `json:"put_bytes"`
+	Quota    int64 `json:"quota"`
+	// These are since the node started. WrongChunks came from peers, and Damaged are its own copies.
+	SentBytes     uint64 `json:"sent_bytes"`
+	ReceivedBytes uint64 `json:"received_bytes"`
+	WrongChunks   uint64 `json:"wrong_chunks"`
+	Damaged       uint64 `json:"damaged"`
+}
+
+func publicDocumentStatus(s keeper.Stats) DocumentStatus {
+	return DocumentStatus{
+		Count: s.Count, Bytes: s.Bytes, Short: s.Short.Count, Lost: s.Lost.Count + s.OwnLost.Count,
+		Held: s.Held, HeldBytes: s.Disk.Kept, CacheBytes: s.Disk.Cached, PutBytes: s.Put, Quota: s.Quota,
+		SentBytes: s.Sent, ReceivedBytes: s.Received, WrongChunks: s.WrongParts, Damaged: s.Repairs,
+	}
 }
 
 // SeedStatus is a seed, and what it resolved to.
@@ -94,6 +130,7 @@ func (n *Node) Status() Status {
 		Connected: v.summary.Connected, FullMesh: !v.summary.Sparse, RoutingTable: n.net.RoutingTableSize(),
 		Addresses: n.Addresses(), MaxMessageBytes: n.cfg.MaxMessageBytes,
 		Seeds: []SeedStatus{}, Topics: []TopicStatus{}, Warnings: n.diagnose(v),
+		Values: v.directory.Keys, ValueBytes: v.directory.ValueBytes, Documents: publicDocumentStatus(v.documents),
 		Counters: Counters{Lookups: v.counts.Lookups, FailedLookups: v.counts.FailedLookups, Refused: n.net.Refused()},
 	}
 	s.Ready, s.NotReady, _ = n.readiness.get()
@@ -126,10 +163,13 @@ type view struct {
 	peers   []membership.PeerView
 	counts  membership.Counts
 	topics  []topic.Stats
+
+	directory directory.Stats
+	documents keeper.Stats
 }
 
 func (n *Node) look() view {
-	v := view{counts: n.members.Counts()}
+	v := view{counts: n.members.Counts(), directory: n.directory.Stats(), documents: n.documents.Stats()}
 	n.members.Ask(func(m *membership.Machine) { v.summary, v.seeds, v.peers = m.Summary(), m.Seeds(), m.Peers() })
 	for _, t := range n.topics.Topics() {
 		v.topics = append(v.topics, t.Stats())

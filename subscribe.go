@@ -1,99 +1,39 @@
 package muster
 
 import (
+	"cmp"
 	"context"
-	"encoding/base64"
-	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"iter"
 	"time"
 
-	"github.com/libp2p/go-libp2p/core/peer"
-
+	"github.com/muster/muster/internal/topics/readers"
 	"github.com/muster/muster/internal/topics/topic"
 )
 
-// Message is one message of a topic, or, if Gap is set, the news that some will
-// never come.
-type Message struct {
-	Topic string
-	From  peer.ID
-	Epoch Epoch
-	Seq   uint64    // from 1 in each epoch
-	Time  time.Time // by the publisher's clock
-	Data  []byte
-	Gap   *Gap
-	// Late is set if the message comes after a later one of its publisher's, because
-	// that publisher lost part of its log.
-	Late bool
-	// Cursor resumes after this message, with [After].
-	Cursor Cursor
+// ReadOption changes how a topic is read. By default reading starts at the oldest retained
+// message, and never ends. Of several options that say where it starts, the last counts.
+type ReadOption struct {
+	kind  readKind
+	after Cursor
+	since time.Time
+	last  int
+	name  string
 }
 
-// Gap is the messages First to Last of one publisher's epoch, which retention
-// has dropped or no node in reach holds. A gap is final. If the reader is so far
-// behind that the numbers are forgotten, they are 0 and the publisher is empty.
-type Gap struct{ First, Last uint64 }
-
-func publicMessage(m topic.Message) Message {
-	return Message{
-		Topic: m.Topic, From: m.Stream.Publisher, Epoch: Epoch(m.Stream.Epoch), Seq: m.Seq, Time: m.Time,
-		Data: m.Data, Gap: (*Gap)(m.Gap), Late: m.Late, Cursor: Cursor{m.Cursor},
-	}
-}
-
-// Cursor is a place in one node's log of one topic. Store its text along with
-// the effects of the messages, and each is handled exactly once across restarts.
-// The zero Cursor, whose text is empty, is the oldest retained message.
-type Cursor struct{ place topic.Cursor }
+type readKind int
 
 const (
-	cursorVersion = 1
-	cursorBytes   = 25
+	readAfter readKind = iota
+	readNow
+	readSince
+	readLast
+	readUntilEnd
+	readNamed
+	readIfFollowed
 )
-
-// AppendText implements [encoding.TextAppender].
-func (c Cursor) AppendText(text []byte) ([]byte, error) {
-	if c == (Cursor{}) {
-		return text, nil
-	}
-	raw := [cursorBytes]byte{cursorVersion}
-	binary.BigEndian.PutUint64(raw[1:], c.place.Log)
-	binary.BigEndian.PutUint64(raw[9:], c.place.Tag)
-	binary.BigEndian.PutUint64(raw[17:], c.place.Offset)
-	return base64.RawURLEncoding.AppendEncode(text, raw[:]), nil
-}
-
-// MarshalText implements [encoding.TextMarshaler].
-func (c Cursor) MarshalText() ([]byte, error) { return c.AppendText(nil) }
-
-// String returns the cursor's text, which is safe in a URL.
-func (c Cursor) String() string {
-	text, _ := c.AppendText(nil) // never fails
-	return string(text)
-}
-
-// UnmarshalText implements [encoding.TextUnmarshaler].
-func (c *Cursor) UnmarshalText(text []byte) error {
-	if len(text) == 0 {
-		*c = Cursor{}
-		return nil
-	}
-	raw, err := base64.RawURLEncoding.Strict().AppendDecode(nil, text)
-	if err != nil || len(raw) != cursorBytes || raw[0] != cursorVersion {
-		return fmt.Errorf("%w cursor %.64q; pass on the cursor of a message, unchanged (%w)", ErrInvalid, text, ErrCursor)
-	}
-	c.place = topic.Cursor{Log: binary.BigEndian.Uint64(raw[1:]), Tag: binary.BigEndian.Uint64(raw[9:]), Offset: binary.BigEndian.Uint64(raw[17:])}
-	return nil
-}
-
-// ReadOption says where reading starts. By default that is the oldest retained
-// message. Of several, the last counts.
-type ReadOption struct {
-	after Cursor
-	now   bool
-}
 
 // After resumes after a cursor, with no repeat and no hole.
 func After(cursor Cursor) ReadOption { return ReadOption{after: cursor} }
@@ -101,55 +41,170 @@ func After(cursor Cursor) ReadOption { return ReadOption{after: cursor} }
 // FromNow skips the messages that this node and its connected peers already have,
 // and so does a reader that resumes by one of its cursors. In the first 3 seconds
 // after [Start], it waits for the node to meet its peers.
-func FromNow() ReadOption { return ReadOption{now: true} }
+func FromNow() ReadOption { return ReadOption{kind: readNow} }
+
+// Since starts with the retained messages that were published at t or later, each by its
+// publisher's clock. What the node gets afterwards is read whatever its time.
+//
+// Like [Last] and [UntilEnd], it first waits until the node has all that the members in reach have
+// of the topic. If that stops coming, the error is [ErrNotReady].
+func Since(t time.Time) ReadOption { return ReadOption{kind: readSince, since: t} }
+
+// Last starts n messages before the end of this node's log. With several publishers that is the order
+// of arrival, so after a catch-up they need not be the newest.
+func Last(n int) ReadOption { return ReadOption{kind: readLast, last: n} }
+
+// UntilEnd ends the reading after the messages that the members in reach had when it began.
+// [Reader.Next] then returns [io.EOF], and the sequence of [Node.Subscribe] ends with no error.
+func UntilEnd() ReadOption { return ReadOption{kind: readUntilEnd} }
+
+// Named resumes from the place that the node keeps on disk under a name. The other options say
+// only where a new reader starts. The topic may then be a pattern such as "jobs.*": each
+// topic that matches is read, and one that appears later is read from its first message.
+//
+// In [Node.Subscribe], the place moves past a message when the loop asks for the next one, and is
+// saved within a moment. So a crash repeats a few messages, and skips none. With [Node.NewReader],
+// only [Node.CommitReader] moves it.
+//
+// If two programs read one topic under one name, the newer takes over, and the older gets
+// [ErrReaderTaken]. They do not share the work.
+func Named(name string) ReadOption { return ReadOption{kind: readNamed, name: name} }
+
+// IfFollowed reads a topic only if the node follows it already, and otherwise returns
+// [ErrNotFollowed]. It is for callers who must not be able to change the node.
+func IfFollowed() ReadOption { return ReadOption{kind: readIfFollowed} }
+
+// readOptions is the options of one call.
+type readOptions struct {
+	start                         topic.Start
+	name                          string
+	isNamed, untilEnd, ifFollowed bool
+}
+
+func mergeReadOptions(options []ReadOption) (o readOptions, err error) {
+	for _, option := range options {
+		switch option.kind {
+		case readAfter:
+			o.start = topic.Start{After: option.after.place}
+		case readNow:
+			o.start = topic.Start{Now: true}
+		case readSince:
+			o.start = topic.Start{Since: &option.since}
+		case readLast:
+			if option.last < 0 {
+				return o, fmt.Errorf("%w number of last messages %d; give 0 or more", ErrInvalid, option.last)
+			}
+			o.start = topic.Start{Last: new(uint64(option.last))}
+		case readUntilEnd:
+			o.untilEnd = true
+		case readNamed:
+			o.name = option.name
+			o.isNamed = true
+		case readIfFollowed:
+			o.ifFollowed = true
+		}
+	}
+	return o, nil
+}
 
 // Subscribe follows a topic, and yields its messages: each once, and in its
 // publisher's order. The subscription is live when Subscribe returns.
 //
-// The sequence ends after its first error: that of ctx, [ErrClosed],
-// [ErrCursor] or [ErrUnfollowed]. A slow consumer reads from disk, and holds up
-// nobody.
+// The sequence ends after its first error, such as that of ctx, [ErrClosed],
+// [ErrCursor], [ErrUnfollowed] or [ErrForbidden]. A slow consumer reads from disk,
+// and holds up nobody.
 func (n *Node) Subscribe(ctx context.Context, topic string, options ...ReadOption) iter.Seq2[Message, error] {
 	r, err := n.NewReader(ctx, topic, options...)
 	return func(yield func(Message, error) bool) {
 		for err == nil {
 			var m Message
-			if m, err = r.Next(ctx); err == nil && !yield(m, nil) {
+			m, err = r.Next(ctx)
+			if err != nil {
+				break
+			}
+			if !yield(m, nil) {
 				return
 			}
+			err = r.handled(m)
 		}
-		yield(Message{}, err)
+		if r == nil || !errors.Is(err, io.EOF) {
+			yield(Message{}, err)
+		}
 	}
 }
 
 // Reader is a subscription that its owner pulls from. It holds nothing that
 // needs closing, and is not safe for concurrent use.
-type Reader struct{ log *topic.Reader }
+type Reader struct{ log messageSource }
+
+// messageSource is the reader of one log, or the session of a named reader.
+type messageSource interface {
+	Next(context.Context) (topic.Message, error)
+	NextStream(context.Context) (topic.Message, *io.SectionReader, error)
+	Buffered() bool
+	Cursor() topic.Cursor
+}
 
 // NewReader is [Node.Subscribe] for a caller that wants the error of a bad
 // topic or cursor at once, or that works in batches.
 func (n *Node) NewReader(ctx context.Context, topic string, options ...ReadOption) (*Reader, error) {
-	var o ReadOption
-	if len(options) > 0 {
-		o = options[len(options)-1]
-	}
-	t, err := n.topics.Follow(topic)
+	o, err := mergeReadOptions(options)
 	if err != nil {
 		return nil, err
 	}
 	r := new(Reader)
-	switch {
-	case o.now:
-		r.log, err = t.ReadNow(ctx)
-	case o.after == Cursor{}:
-		r.log, err = t.ReadOldest(ctx)
-	default:
-		r.log, err = t.ReadAfter(ctx, o.after.place)
+	if o.isNamed {
+		r.log, err = n.readNamed(ctx, topic, o)
+	} else {
+		r.log, err = n.readLog(ctx, topic, o)
 	}
 	if err != nil {
 		return nil, err
 	}
 	return r, nil
+}
+
+func (n *Node) readLog(ctx context.Context, name string, o readOptions) (*topic.Reader, error) {
+	if n.readers.IsPattern(name) {
+		return nil, cmp.Or(topic.CheckPattern(name), fmt.Errorf("%w topic name %q; only a named reader can read a pattern, so give the reader a name", ErrInvalid, name))
+	}
+	t, err := n.topicToRead(name, !o.ifFollowed)
+	if err != nil {
+		return nil, err
+	}
+	if o.untilEnd || o.start.NeedsAll() {
+		if err := n.catchUp(ctx, t); err != nil {
+			return nil, err
+		}
+	}
+	log, err := t.Read(ctx, o.start)
+	if err == nil && o.untilEnd {
+		log.EndHere()
+	}
+	return log, err
+}
+
+func (r *Reader) handled(m Message) error {
+	if named, ok := r.log.(*readers.Session); ok {
+		return named.Handled(m.Topic, m.Cursor.place)
+	}
+	return nil
+}
+
+func (n *Node) topicToRead(name string, follows bool) (*topic.Topic, error) {
+	if err := n.checkMayRead(name); err != nil {
+		return nil, err
+	}
+	if follows {
+		return n.topics.Follow(name)
+	}
+	if t := n.topics.Get(name); t != nil {
+		return t, nil
+	}
+	if err := topic.CheckName(name); err != nil {
+		return nil, err
+	}
+	return nil, fmt.Errorf("%w %s; check its spelling, or have the node follow it with --topic", ErrNotFollowed, name)
 }
 
 // Next waits for the next message. After an error of ctx, it can be called again.
@@ -171,13 +226,26 @@ func (r *Reader) NextStream(ctx context.Context) (m Message, body *io.SectionRea
 func (r *Reader) Buffered() bool { return r.log.Buffered() }
 
 // Cursor returns the reader's place, also before its first message.
+// For a pattern, it is that of the last message.
 func (r *Reader) Cursor() Cursor { return Cursor{r.log.Cursor()} }
 
+// Lease returns the name of a [Named] reader, with a mark of this very read; for any other it is empty.
+// Give it in place of the name to [Node.CommitReader], and to Named when reading on after a break. Once
+// another program has taken the reader over, those then fail with [ErrReaderTaken], and do not disturb it.
+func (r *Reader) Lease() string {
+	if named, ok := r.log.(*readers.Session); ok {
+		return named.Caller().String()
+	}
+	return ""
+}
+
 // Unfollow stops following a topic, ends its readers and deletes this node's log
-// of it. What only this node held is lost. It is no error if it is not followed.
+// of it, with the places of named readers. What only this node held is lost. It is no error if it is not followed.
+// A pattern in [Config.Topics] takes the topic up again only after a restart, or once
+// every member has dropped it.
 func (n *Node) Unfollow(topic string) error {
 	if n.gossip.Carries(topic) {
 		return fmt.Errorf("%w topic: %q is plain, and is followed for as long as it is configured", ErrInvalid, topic)
 	}
-	return n.topics.Unfollow(topic)
+	return n.unfollow(topic)
 }

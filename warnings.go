@@ -35,8 +35,12 @@ func (n *Node) findings(v view) []diagnose.Finding {
 		Self: n.id, MinPeers: n.cfg.MinPeers, Connected: v.summary.Connected, DataDir: n.dir.Path,
 		Seeds: v.seeds, Peers: v.peers, Topics: v.topics, BookErr: v.counts.SaveErr,
 		Health: n.net.Health(), Clones: n.net.Clones(), Incidents: n.incidents.recent(), UnknownFolders: n.topics.UnknownFolders(),
+		Directory: v.directory, Documents: v.documents, CutOff: n.routes.cutOffs(), Disk: n.diskUse(),
+		Policy: n.directory.Policy(), Refusals: n.net.Refusals(), OldMembers: n.oldMembers(), Unusable: n.unusable(),
+		Validators: n.validators.failing(), NeedsRestart: n.live.Load().needsRestart,
+		Readers: n.readers.List(), ReadersErr: n.readers.Trouble(),
 	}
-	facts.FreeBytes, facts.TotalBytes, _ = n.dir.Space() // a total of 0 is "unknown"
+	facts.FreeBytes, facts.TotalBytes = n.diskSpace()
 	return diagnose.Findings(facts)
 }
 

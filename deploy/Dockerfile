@@ -14,7 +14,8 @@ COPY --from=build /out/muster /muster
 # A new volume takes its owner from this folder.
 COPY --from=build --chown=65532:65532 /out/data /data
 USER 65532:65532
-ENV MUSTER_DATA_DIR=/data MUSTER_REPORT_STATE=true
+# The health check finds the API through /data, or through /dev/shm if a flag moves the data folder.
+ENV MUSTER_DATA_DIR=/data MUSTER_RUNTIME_DIR=/dev/shm MUSTER_REPORT_STATE=true
 VOLUME /data
 EXPOSE 4001/udp 4001/tcp 4080/tcp
 # It must not wait for peers: Swarm puts a task in DNS only once it is healthy.

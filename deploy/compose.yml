@@ -1,6 +1,6 @@
 # Three nodes on one host, behind one name.
 #
-#   muster secret > deploy/secret && chmod 644 deploy/secret
+#   muster secret deploy/secret && chmod 644 deploy/secret
 #   docker compose -f deploy/compose.yml up -d
 #   docker compose -f deploy/compose.yml exec node1 /muster peers
 #

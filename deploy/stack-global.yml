@@ -2,7 +2,7 @@
 #
 #   muster secret | docker secret create muster-secret -
 #   docker node update --label-add muster=true HOST
-#   docker stack deploy --resolve-image never -c deploy/stack-global.yml app
+#   muster swarm apply app -c deploy/stack-global.yml
 version: "3.8"
 
 services:
@@ -22,7 +22,7 @@ services:
       labels: {muster.node: "true"}
       endpoint_mode: dnsrr
       placement: {constraints: [node.labels.muster==true]}
-      # Swarm moves on once a task is healthy. The delay is its time to catch up.
+      # For `docker stack deploy`, which moves on once a task is healthy. The delay is its time to catch up.
       update_config: {order: stop-first, parallelism: 1, delay: 10s}
       restart_policy: {delay: 1s}
 

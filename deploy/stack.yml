@@ -3,7 +3,7 @@
 #   muster secret | docker secret create muster-secret -
 #   muster secret | docker secret create muster-token -
 #   NODE1_AT=node.hostname==a NODE2_AT=node.hostname==b NODE3_AT=node.hostname==c \
-#     docker stack deploy --resolve-image never -c deploy/stack.yml app
+#     muster swarm apply app -c deploy/stack.yml
 #
 # A node must stay on the host that has its volume. Without NODEn_AT it runs on a
 # manager, which is enough only if the swarm has just one.

@@ -7,4 +7,7 @@ import (
 	"github.com/muster/muster/internal/daemon/cli"
 )
 
-func main() { os.Exit(cli.Main(os.Args[1:])) }
+func main() {
+	abortOnCrash()
+	os.Exit(cli.Main(os.Args[1:]))
+}

@@ -37,7 +37,7 @@ func WriteOn(fsys disk.FS, path string, data []byte) error {
 func Create(path string, data []byte) error {
 	f, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".new*")
 	if err != nil {
-		return err
+		return disk.Explain(err)
 	}
 	defer os.Remove(f.Name())
 	if err := fill(f, data); err != nil {

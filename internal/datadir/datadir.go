@@ -1,5 +1,5 @@
 // Package datadir owns a node's data folder as a whole: its format version, its
-// lock and its key. Of Muster's packages it imports atomicfile, disk and text.
+// lock, its key and its pass. Of Muster's packages it imports atomicfile, disk and text.
 package datadir
 
 import (
@@ -72,6 +72,68 @@ func Open(path string) (*Dir, error) {
 		}
 	}
 	return d, nil
+}
+
+// Explain adds to an error from a file in the data folder dir whose that file is,
+// and how to hand the folder over. Other errors are returned as they are.
+func Explain(dir string, err error) error {
+	err = disk.Explain(err)
+	denied, ok := errors.AsType[*disk.DeniedError](err)
+	if !ok || !denied.OthersOwn || !mayHandOver(dir, denied) {
+		return err
+	}
+	if absolute, absErr := filepath.Abs(dir); absErr == nil {
+		dir = absolute
+	}
+	return fmt.Errorf("%w. To give the data folder to this user, run as root: mkdir -p %q && chown -R %d:%d %[2]q",
+		err, dir, os.Geteuid(), os.Getegid())
+}
+
+// mayHandOver reports whether a chown -R of dir would help, and do no harm. People
+// paste such a command, and the path that they gave may be /var/lib.
+func mayHandOver(dir string, denied *disk.DeniedError) bool {
+	_, err := os.Stat(dir)
+	if err != nil {
+		// If a folder further up is closed, it would still be in the way.
+		return errors.Is(err, fs.ErrNotExist)
+	}
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		// Root's is what a run with sudo leaves. Another user's is that user's node,
+		// such as the service's, which could not start without it.
+		return denied.RootOwns
+	}
+
+	empty := true
+	for _, entry := range entries {
+		switch entry.Name() {
+		case "format.json", "key":
+			return true
+		case "lost+found":
+		default:
+			empty = false
+		}
+	}
+	return empty
+}
+
+// Size adds up the folder's files, but for those whose names skip reports.
+func (d *Dir) Size(skip func(name string) bool) (total int64, err error) {
+	err = fs.WalkDir(os.DirFS(d.Path), ".", func(_ string, entry fs.DirEntry, err error) error {
+		var info fs.FileInfo
+		if err == nil && !skip(entry.Name()) {
+			info, err = entry.Info()
+		}
+		if info != nil {
+			total += info.Size()
+		}
+		// Files come and go meanwhile, and a volume's lost+found is root's.
+		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) && entry != nil && entry.Name() == "lost+found" {
+			return nil
+		}
+		return err
+	})
+	return total, err
 }
 
 // BookPath returns where the address book is.

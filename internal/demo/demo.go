@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -18,36 +19,47 @@ import (
 	"github.com/muster/muster/internal/demo/dnsserver"
 	"github.com/muster/muster/internal/demo/nodeproc"
 	"github.com/muster/muster/internal/demo/traffic"
+	"github.com/muster/muster/internal/disk"
 )
 
 const (
-	size     = 5
-	name     = "peers.demo.test"
-	topic    = "demo"
-	downFor  = time.Second
-	deadline = 25 * time.Second
+	size    = 5
+	name    = "peers.demo.test"
+	topic   = "demo"
+	downFor = time.Second
+	// stepLimit ends a demo that is stuck. It is for each step and not for the whole, so
+	// that a slow or emulated machine, where a restart takes 5 s, still gets through.
+	stepLimit = 25 * time.Second
 )
 
 type demo struct {
-	out   io.Writer
-	dir   string
-	dns   *dnsserver.Server
-	seed  string
-	nodes []*nodeproc.Node
+	out        io.Writer
+	dir        string
+	dns        *dnsserver.Server
+	seed       string
+	service    *http.Server
+	serviceURL string
+	document   string // its hash
+	nodes      []*nodeproc.Node
 }
 
 // Run runs the demo with the given muster binary, and removes all that it made.
 // With keep, the cluster stays up until ctx ends.
 func Run(ctx context.Context, out io.Writer, binary string, keep bool) (err error) {
 	d := &demo{out: out}
-	if d.dir, err = os.MkdirTemp("", "muster-demo-"); err != nil {
-		return err
+	d.dir, err = os.MkdirTemp("", "muster-demo-")
+	if err != nil {
+		return fmt.Errorf("cannot make the demo's folder in TMPDIR: %w", disk.Explain(err))
 	}
 	defer os.RemoveAll(d.dir)
 	if d.dns, err = dnsserver.Start("127.0.0.1"); err != nil {
 		return err
 	}
 	defer d.dns.Close()
+	if err := d.serve(); err != nil {
+		return err
+	}
+	defer d.service.Close()
 	defer func() {
 		for _, n := range d.nodes {
 			n.Kill()
@@ -56,9 +68,7 @@ func Run(ctx context.Context, out io.Writer, binary string, keep bool) (err erro
 	if err := d.lay(binary); err != nil {
 		return err
 	}
-	timed, cancel := context.WithTimeout(ctx, deadline)
-	defer cancel()
-	if err := d.show(timed); ctx.Err() != nil {
+	if err := d.show(ctx); ctx.Err() != nil {
 		return errors.New("the demo was interrupted")
 	} else if err != nil {
 		return fmt.Errorf("the demo failed: %w", err)
@@ -90,6 +100,7 @@ func (d *demo) lay(binary string) error {
 		d.nodes = append(d.nodes, &nodeproc.Node{Name: label, API: client.New(api, ""), Command: []string{
 			binary, "run", "--name", label, "--data-dir", filepath.Join(d.dir, label), "--listen", at, "--api", api,
 			"--seed", d.seed, "--dns-server", d.dns.Addr(), "--secret-file", secret, "--topic", topic,
+			"--service", service + "=" + d.serviceURL,
 		}})
 	}
 	return nil
@@ -126,6 +137,9 @@ func (d *demo) show(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := d.share(ctx); err != nil {
+		return err
+	}
 	d.say("\nEach node now publishes and reads, while each in turn is down for %s.", downFor)
 	flow := traffic.Start(topic, 5*time.Millisecond, d.apis())
 	defer flow.Stop()
@@ -137,15 +151,22 @@ func (d *demo) show(ctx context.Context) error {
 		}
 		slowest = max(slowest, rejoined)
 	}
+	ctx, cancel := context.WithTimeout(ctx, stepLimit)
+	defer cancel()
 	tally, err := flow.Finish(ctx)
 	d.say("\n  time to form    %s after the last node started", ms(formed))
 	d.say("  time to rejoin  %s at most, catch-up included", ms(slowest))
 	d.say("  messages        %d sent, %d received by the %d nodes, %d lost, %d repeated, %d out of order",
 		tally.Sent, tally.Received, size, tally.Lost, tally.Repeated, tally.OutOfOrder)
-	return err
+	if err != nil {
+		return err
+	}
+	return d.checkShared(ctx)
 }
 
 func (d *demo) form(ctx context.Context) (time.Duration, error) {
+	ctx, cancel := context.WithTimeout(ctx, stepLimit)
+	defer cancel()
 	var last time.Time
 	for _, n := range d.nodes {
 		last = time.Now()
@@ -170,6 +191,8 @@ func (d *demo) form(ctx context.Context) (time.Duration, error) {
 }
 
 func (d *demo) restart(ctx context.Context, n *nodeproc.Node, crash bool) (time.Duration, error) {
+	ctx, cancel := context.WithTimeout(ctx, stepLimit)
+	defer cancel()
 	how := "drained"
 	if sleep(ctx, downFor/4); crash {
 		how = "killed "
@@ -178,6 +201,10 @@ func (d *demo) restart(ctx context.Context, n *nodeproc.Node, crash bool) (time.
 		return 0, err
 	}
 	sleep(ctx, downFor)
+	answered, err := d.callBeside(ctx, n)
+	if err != nil {
+		return 0, err
+	}
 	start := time.Now()
 	if err := errors.Join(n.Start(ctx), n.AwaitPeers(ctx, size-1)); err != nil {
 		return 0, err
@@ -185,7 +212,7 @@ func (d *demo) restart(ctx context.Context, n *nodeproc.Node, crash bool) (time.
 	rejoined := time.Since(start)
 	s, err := n.API.Status(ctx)
 	if err == nil {
-		d.say("  %s  %s  back in %s, and has fetched %d messages", n.Name, how, ms(rejoined), s.Topics[0].Received)
+		d.say("  %s  %s  back in %s, and has fetched %d messages; meanwhile %s answered a call", n.Name, how, ms(rejoined), s.Topics[0].Received, answered)
 	}
 	return rejoined, err
 }

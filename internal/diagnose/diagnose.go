@@ -11,18 +11,26 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/muster/muster/internal/access"
+	"github.com/muster/muster/internal/directory"
+	"github.com/muster/muster/internal/documents/keeper"
 	"github.com/muster/muster/internal/mesh/addr"
 	"github.com/muster/muster/internal/mesh/link"
 	"github.com/muster/muster/internal/mesh/membership"
 	"github.com/muster/muster/internal/mesh/p2p"
+	"github.com/muster/muster/internal/routing"
+	"github.com/muster/muster/internal/topics/readers"
 	"github.com/muster/muster/internal/topics/topic"
 )
 
-// The codes of incidents that do not come from package topic.
+// The codes of incidents that do not come from package topic, directory or keeper.
 const (
 	BookDamaged   = "address-book-damaged"
 	BadPeer       = "protocol-error"
 	PlainTooLarge = "plain-message-too-large"
+
+	TooManyServices = "too-many-services"
+	TooManyTopics   = "too-many-topics"
 )
 
 const (
@@ -45,11 +53,26 @@ type Facts struct {
 	Health                map[peer.ID]p2p.Health
 	Clones                []p2p.Clone
 	Topics                []topic.Stats
+	Directory             directory.Stats
+	Documents             keeper.Stats
+	Readers               []readers.Status
+	ReadersErr            error
+	CutOff                []routing.CutOff
 	Incidents             []Incident
 	UnknownFolders        []error
 	BookErr               error
 	DataDir               string
 	FreeBytes, TotalBytes uint64
+	Disk                  DiskUse
+
+	Policy     *access.Policy
+	Refusals   []p2p.Refusal
+	OldMembers []peer.ID
+	// Unusable is what the node is set up with, and has no right to.
+	Unusable []string
+	// Validators is why each is failing that is, by topic.
+	Validators   map[string]error
+	NeedsRestart []string
 }
 
 // Incident is something that happened, as against a state that lasts.
@@ -100,6 +123,12 @@ func Findings(facts Facts) []Finding {
 	fs.advertised(facts)
 	fs.storage(facts)
 	fs.stalls(facts)
+	fs.directory(facts)
+	fs.documents(facts)
+	fs.readers(facts)
+	fs.admission(facts)
+	fs.declines(facts)
+	fs.rules(facts)
 	for _, c := range facts.Clones {
 		whose := "the key of " + c.ID.String()
 		if c.ID == facts.Self {
@@ -112,6 +141,7 @@ func Findings(facts Facts) []Finding {
 	}
 	for _, i := range facts.Incidents {
 		f := Finding{Code: i.Code, About: i.About, Fix: incidentFixes[i.Code]}
+		i.Message = facts.withNames(i.Message)
 		if i.Count > 1 {
 			fs.add(f, "%s (the last of %d)", i.Message, i.Count)
 		} else {
@@ -136,7 +166,7 @@ func rank(f Finding) int {
 
 var incidentFixes = map[string]string{
 	BookDamaged:           "nothing, if the node has rejoined from its seeds; check the disk if it happens again",
-	BadPeer:               "check what runs at that peer, and take it off the allow list or rotate the secret if it is not yours",
+	BadPeer:               "check what runs at that peer, and ban it if it is not yours",
 	PlainTooLarge:         "raise the receiver's limit (--max-message-bytes on a node), or publish less at once: --plain-max-message-bytes 60KiB suits a stock rust-libp2p peer",
 	topic.TroubleDamage:   "nothing, if a peer holds the messages; check the disk",
 	topic.TroubleReset:    "check the disk, and have the topic's readers read again without their cursors",
@@ -144,6 +174,20 @@ var incidentFixes = map[string]string{
 	topic.TroubleForged:   "check the peer that passed them on; the messages are fetched from another",
 	topic.TroubleRejected: "check the publisher, or the application's validator",
 	topic.TroubleGap:      "raise --retain-for and --retain-bytes to cover the longest time that a node is away",
+	topic.TroubleOverflow: "give the topic a rule with publisher-bytes, so that one publisher cannot push out the others; or raise its retain-bytes, or lower its retain-for",
+	topic.TroubleRights:   "check what runs at that node; `muster ban` puts it out",
+	topic.TroubleBadSeal:  "check what runs at that node; `muster ban` puts it out",
+
+	directory.TroubleReuse:  "ban the wrong node, give the right one a new invite, and check the witness",
+	TooManyServices:         "put the operation in the request, and have fewer services; the others answer only requests to this very node",
+	TooManyTopics:           "unfollow the topics that are finished, or narrow the pattern in --topic",
+	directory.TroubleDamage: "check the disk; a peer has given back what it had",
+	directory.TroubleFull:   "delete values, or remove members that have gone; the node then fetches what it lacks",
+	directory.TroubleRecord: "check the clocks, and what runs at that peer",
+
+	keeper.TroubleDamage: "check the disk; the copy is repaired from another holder",
+	keeper.TroubleWrong:  "check that node's disk, and what runs there; the right bytes are fetched from another holder",
+	keeper.TroubleCopy:   "check the disk, or raise --max-disk-bytes or --document-quota; another member makes the copy if one can",
 }
 
 // dialFindings describes each way in which a dial can fail.
@@ -236,7 +280,11 @@ func (fs *findings) peers(facts Facts) {
 			// QUIC shrinks its packets if its own interface refuses them, and only then.
 			fs.add(Finding{Code: "small-mtu", About: about.About, Fix: fmt.Sprintf("raise the MTU to %d or more", quicMTU)},
 				"the link to %s has an MTU of %d; QUIC works only while both ends have it, and other peers will need TCP", who, health.MTU)
-		case p.Failure != nil && !p.Failure.Cause.Rejected() && health.Skew.Abs() < time.Hour:
+		case p.Failure == nil || p.Failure.Cause.Rejected():
+		case p.Link.Chosen == addr.TCP:
+			fs.add(Finding{Code: "tcp-blocked", About: about.About, Fix: "let TCP through on that port, and check the path's MTU; or set --transport quic"},
+				"%s answers over QUIC, but not over TCP at %s, which would be faster", who, p.Failure.Addr)
+		case health.Skew.Abs() < time.Hour:
 			about.Code, about.Fix = "udp-blocked", fmt.Sprintf("let UDP through on that port, and check that the path's MTU is %d or more; until then the two nodes use TCP", quicMTU)
 			fs.add(about, "%s answers over TCP, but not over QUIC at %s: UDP is blocked, or the MTU is too small", who, p.Failure.Addr)
 		}
@@ -245,7 +293,7 @@ func (fs *findings) peers(facts Facts) {
 			if health.Skew < 0 {
 				way = "behind"
 			}
-			about.Code, about.Fix = "clock-skew", "set both clocks, with NTP; order and retention do not depend on them, but QUIC fails beyond an hour"
+			about.Code, about.Fix = "clock-skew", "set both clocks, with NTP; messages do not depend on them, but shared values do if most are wrong, and QUIC fails beyond an hour"
 			fs.add(about, "the clock of %s is %s %s this node's", who, health.Skew.Abs().Round(time.Second), way)
 		}
 	}

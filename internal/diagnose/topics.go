@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"time"
 
@@ -41,14 +42,17 @@ func (fs *findings) storage(facts Facts) {
 			}, "topic %s: a flush has failed, so the disk may lose writes in a power cut: %v", t.Name, err)
 		}
 		if t.Disk.Waiting >= replicator.StallAfter {
-			fs.add(Finding{Code: "disk-stalled", About: t.Name, Fault: true, Fix: "check the disk, and what else is using it; the node carries on when it answers"},
-				"topic %s has been waiting for the disk for %s", t.Name, t.Disk.Waiting.Round(time.Second))
+			fs.add(stalledDisk(t.Name), "topic %s has been waiting for the disk for %s", t.Name, t.Disk.Waiting.Round(time.Second))
 		}
 		if t.Full {
 			fs.add(Finding{Code: "too-many-streams", About: t.Name, Fault: true, Passing: true, Fix: "lower the retention, and find what keeps restarting or changing its key"},
 				"topic %s retains %d streams, and takes no new ones", t.Name, stream.MaxStreams)
 		}
 	}
+}
+
+func stalledDisk(about string) Finding {
+	return Finding{Code: "disk-stalled", About: about, Fault: true, Fix: "check the disk, and what else is using it; the node carries on when it answers"}
 }
 
 func failing(about string, err error) Finding {
@@ -85,8 +89,26 @@ func (fs *findings) stalls(facts Facts) {
 }
 
 func (facts Facts) nameOf(id peer.ID) string {
+	if id == facts.Self {
+		return fmt.Sprintf("this node (%s)", id)
+	}
 	if i := slices.IndexFunc(facts.Peers, func(p membership.PeerView) bool { return p.ID == id }); i >= 0 {
 		return fmt.Sprintf("%q (%s)", facts.Peers[i].Name, id)
 	}
 	return id.String()
+}
+
+// bareID matches a node ID that no name comes before.
+var bareID = regexp.MustCompile(`(^|[^(\w])((?:12D3|16Ui|Qm)\w{40,})`)
+
+// withNames adds the peers' names to a message from a part of the node that knows only IDs.
+func (facts Facts) withNames(message string) string {
+	return bareID.ReplaceAllStringFunc(message, func(match string) string {
+		parts := bareID.FindStringSubmatch(match)
+		id, err := peer.Decode(parts[2])
+		if err != nil {
+			return match
+		}
+		return parts[1] + facts.nameOf(id)
+	})
 }

@@ -38,7 +38,7 @@ type File interface {
 	Sync() error
 }
 
-// OS is the real file system.
+// OS is the real file system. Its refusals are explained, as by [Explain].
 type OS struct{}
 
 // OpenFile implements FS.
@@ -46,28 +46,34 @@ func (OS) OpenFile(path string, flag int) (File, error) {
 	// On a file, O_NONBLOCK changes nothing, but it saves Go from setting and clearing it.
 	f, err := os.OpenFile(path, flag|syscall.O_NONBLOCK, 0o600)
 	if err != nil {
-		return nil, err
+		return nil, Explain(err)
 	}
 	return f, nil
 }
 
 // Stat implements FS.
-func (OS) Stat(path string) (fs.FileInfo, error) { return os.Stat(path) }
+func (OS) Stat(path string) (fs.FileInfo, error) {
+	info, err := os.Stat(path)
+	return info, Explain(err)
+}
 
 // ReadDir implements FS.
-func (OS) ReadDir(path string) ([]fs.DirEntry, error) { return os.ReadDir(path) }
+func (OS) ReadDir(path string) ([]fs.DirEntry, error) {
+	entries, err := os.ReadDir(path)
+	return entries, Explain(err)
+}
 
 // Mkdir implements FS.
-func (OS) Mkdir(path string) error { return os.Mkdir(path, 0o700) }
+func (OS) Mkdir(path string) error { return Explain(os.Mkdir(path, 0o700)) }
 
 // Rename implements FS.
-func (OS) Rename(from, to string) error { return os.Rename(from, to) }
+func (OS) Rename(from, to string) error { return Explain(os.Rename(from, to)) }
 
 // Remove implements FS.
-func (OS) Remove(path string) error { return os.Remove(path) }
+func (OS) Remove(path string) error { return Explain(os.Remove(path)) }
 
 // RemoveAll implements FS.
-func (OS) RemoveAll(path string) error { return os.RemoveAll(path) }
+func (OS) RemoveAll(path string) error { return Explain(os.RemoveAll(path)) }
 
 // SyncDir implements FS. Windows and some network file systems cannot sync a
 // folder at all, which is not a failure of the disk.
@@ -77,7 +83,7 @@ func (OS) SyncDir(path string) error {
 	}
 	dir, err := os.Open(path)
 	if err != nil {
-		return err
+		return Explain(err)
 	}
 	err = dir.Sync()
 	if errors.Is(err, syscall.EINVAL) || errors.Is(err, errors.ErrUnsupported) {

@@ -1,5 +1,5 @@
 // Package text makes text from outside fit for use: files as editors save
-// them, and strings that a peer chose. It imports nothing else of Muster's.
+// them, and strings that a peer chose. Of Muster's packages it imports only disk.
 package text
 
 import (
@@ -14,6 +14,8 @@ import (
 
 	utf "golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/muster/muster/internal/disk"
 )
 
 // MaxFile bounds a config, secret, token or key file.
@@ -23,7 +25,7 @@ const MaxFile = 1 << 20
 func ReadRaw(path string) ([]byte, error) {
 	f, err := os.Open(path)
 	if err != nil {
-		return nil, err
+		return nil, disk.Explain(err)
 	}
 	defer f.Close()
 	raw, err := io.ReadAll(io.LimitReader(f, MaxFile+1))

@@ -2,7 +2,7 @@
 // framing round them. It imports nothing else of Muster's.
 package wire
 
-//go:generate protoc --go_out=. --go_opt=paths=source_relative wire.proto
+//go:generate protoc --go_out=. --go_opt=paths=source_relative wire.proto directory.proto access.proto documents.proto
 
 import (
 	"encoding/binary"
@@ -17,9 +17,12 @@ import (
 
 // Protocol IDs. An incompatible change takes a new number, beside the old one.
 const (
-	LinkProtocol    = "/muster/link/1"
-	SyncProtocol    = "/muster/sync/1"
-	RequestProtocol = "/muster/request/1"
+	TLSProtocol       = "/muster/tls/1"
+	LinkProtocol      = "/muster/link/1"
+	SyncProtocol      = "/muster/sync/1"
+	RequestProtocol   = "/muster/request/1"
+	DirectoryProtocol = "/muster/directory/1"
+	DocumentsProtocol = "/muster/documents/1"
 )
 
 // MaxMessage bounds one message or request body between any two nodes,

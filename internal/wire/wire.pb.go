@@ -31,33 +31,52 @@ type Verdict int32
 const (
 	Verdict_VERDICT_ACCEPTED Verdict = 0
 	// The two processes already share a connection that is at least as good.
-	Verdict_VERDICT_REDUNDANT     Verdict = 1
-	Verdict_VERDICT_WRONG_CLUSTER Verdict = 2
-	Verdict_VERDICT_WRONG_SECRET  Verdict = 3
-	Verdict_VERDICT_NOT_ALLOWED   Verdict = 4
-	Verdict_VERDICT_UNEXPECTED_ID Verdict = 5
-	Verdict_VERDICT_LEAVING       Verdict = 6
+	Verdict_VERDICT_REDUNDANT         Verdict = 1
+	Verdict_VERDICT_WRONG_CLUSTER     Verdict = 2
+	Verdict_VERDICT_WRONG_SECRET      Verdict = 3
+	Verdict_VERDICT_NOT_ALLOWED       Verdict = 4
+	Verdict_VERDICT_UNEXPECTED_ID     Verdict = 5
+	Verdict_VERDICT_LEAVING           Verdict = 6
+	Verdict_VERDICT_BANNED            Verdict = 7
+	Verdict_VERDICT_NO_INVITE         Verdict = 8
+	Verdict_VERDICT_UNKNOWN_AUTHORITY Verdict = 9
+	Verdict_VERDICT_INVITE_USED       Verdict = 10
+	Verdict_VERDICT_INVITE_EXPIRED    Verdict = 11
+	// The invite has expired, and the node that judges cannot tell yet whether it was used in time.
+	Verdict_VERDICT_INVITE_UNCONFIRMED Verdict = 12
 )
 
 // Enum value maps for Verdict.
 var (
 	Verdict_name = map[int32]string{
-		0: "VERDICT_ACCEPTED",
-		1: "VERDICT_REDUNDANT",
-		2: "VERDICT_WRONG_CLUSTER",
-		3: "VERDICT_WRONG_SECRET",
-		4: "VERDICT_NOT_ALLOWED",
-		5: "VERDICT_UNEXPECTED_ID",
-		6: "VERDICT_LEAVING",
+		0:  "VERDICT_ACCEPTED",
+		1:  "VERDICT_REDUNDANT",
+		2:  "VERDICT_WRONG_CLUSTER",
+		3:  "VERDICT_WRONG_SECRET",
+		4:  "VERDICT_NOT_ALLOWED",
+		5:  "VERDICT_UNEXPECTED_ID",
+		6:  "VERDICT_LEAVING",
+		7:  "VERDICT_BANNED",
+		8:  "VERDICT_NO_INVITE",
+		9:  "VERDICT_UNKNOWN_AUTHORITY",
+		10: "VERDICT_INVITE_USED",
+		11: "VERDICT_INVITE_EXPIRED",
+		12: "VERDICT_INVITE_UNCONFIRMED",
 	}
 	Verdict_value = map[string]int32{
-		"VERDICT_ACCEPTED":      0,
-		"VERDICT_REDUNDANT":     1,
-		"VERDICT_WRONG_CLUSTER": 2,
-		"VERDICT_WRONG_SECRET":  3,
-		"VERDICT_NOT_ALLOWED":   4,
-		"VERDICT_UNEXPECTED_ID": 5,
-		"VERDICT_LEAVING":       6,
+		"VERDICT_ACCEPTED":           0,
+		"VERDICT_REDUNDANT":          1,
+		"VERDICT_WRONG_CLUSTER":      2,
+		"VERDICT_WRONG_SECRET":       3,
+		"VERDICT_NOT_ALLOWED":        4,
+		"VERDICT_UNEXPECTED_ID":      5,
+		"VERDICT_LEAVING":            6,
+		"VERDICT_BANNED":             7,
+		"VERDICT_NO_INVITE":          8,
+		"VERDICT_UNKNOWN_AUTHORITY":  9,
+		"VERDICT_INVITE_USED":        10,
+		"VERDICT_INVITE_EXPIRED":     11,
+		"VERDICT_INVITE_UNCONFIRMED": 12,
 	}
 )
 
@@ -86,6 +105,57 @@ func (x Verdict) Number() protoreflect.EnumNumber {
 // Deprecated: Use Verdict.Descriptor instead.
 func (Verdict) EnumDescriptor() ([]byte, []int) {
 	return file_wire_proto_rawDescGZIP(), []int{0}
+}
+
+type Preference int32
+
+const (
+	// This is also what a release that does not say so prefers.
+	Preference_PREFERENCE_QUIC Preference = 0
+	Preference_PREFERENCE_TCP  Preference = 1
+	// Whichever suits the path's round-trip time.
+	Preference_PREFERENCE_AUTO Preference = 2
+)
+
+// Enum value maps for Preference.
+var (
+	Preference_name = map[int32]string{
+		0: "PREFERENCE_QUIC",
+		1: "PREFERENCE_TCP",
+		2: "PREFERENCE_AUTO",
+	}
+	Preference_value = map[string]int32{
+		"PREFERENCE_QUIC": 0,
+		"PREFERENCE_TCP":  1,
+		"PREFERENCE_AUTO": 2,
+	}
+)
+
+func (x Preference) Enum() *Preference {
+	p := new(Preference)
+	*p = x
+	return p
+}
+
+func (x Preference) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Preference) Descriptor() protoreflect.EnumDescriptor {
+	return file_wire_proto_enumTypes[1].Descriptor()
+}
+
+func (Preference) Type() protoreflect.EnumType {
+	return &file_wire_proto_enumTypes[1]
+}
+
+func (x Preference) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Preference.Descriptor instead.
+func (Preference) EnumDescriptor() ([]byte, []int) {
+	return file_wire_proto_rawDescGZIP(), []int{1}
 }
 
 type Goodbye int32
@@ -122,11 +192,11 @@ func (x Goodbye) String() string {
 }
 
 func (Goodbye) Descriptor() protoreflect.EnumDescriptor {
-	return file_wire_proto_enumTypes[1].Descriptor()
+	return file_wire_proto_enumTypes[2].Descriptor()
 }
 
 func (Goodbye) Type() protoreflect.EnumType {
-	return &file_wire_proto_enumTypes[1]
+	return &file_wire_proto_enumTypes[2]
 }
 
 func (x Goodbye) Number() protoreflect.EnumNumber {
@@ -135,7 +205,7 @@ func (x Goodbye) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Goodbye.Descriptor instead.
 func (Goodbye) EnumDescriptor() ([]byte, []int) {
-	return file_wire_proto_rawDescGZIP(), []int{1}
+	return file_wire_proto_rawDescGZIP(), []int{2}
 }
 
 type Feature int32
@@ -177,11 +247,11 @@ func (x Feature) String() string {
 }
 
 func (Feature) Descriptor() protoreflect.EnumDescriptor {
-	return file_wire_proto_enumTypes[2].Descriptor()
+	return file_wire_proto_enumTypes[3].Descriptor()
 }
 
 func (Feature) Type() protoreflect.EnumType {
-	return &file_wire_proto_enumTypes[2]
+	return &file_wire_proto_enumTypes[3]
 }
 
 func (x Feature) Number() protoreflect.EnumNumber {
@@ -190,7 +260,7 @@ func (x Feature) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Feature.Descriptor instead.
 func (Feature) EnumDescriptor() ([]byte, []int) {
-	return file_wire_proto_rawDescGZIP(), []int{2}
+	return file_wire_proto_rawDescGZIP(), []int{3}
 }
 
 type Failure int32
@@ -232,11 +302,11 @@ func (x Failure) String() string {
 }
 
 func (Failure) Descriptor() protoreflect.EnumDescriptor {
-	return file_wire_proto_enumTypes[3].Descriptor()
+	return file_wire_proto_enumTypes[4].Descriptor()
 }
 
 func (Failure) Type() protoreflect.EnumType {
-	return &file_wire_proto_enumTypes[3]
+	return &file_wire_proto_enumTypes[4]
 }
 
 func (x Failure) Number() protoreflect.EnumNumber {
@@ -245,7 +315,7 @@ func (x Failure) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Failure.Descriptor instead.
 func (Failure) EnumDescriptor() ([]byte, []int) {
-	return file_wire_proto_rawDescGZIP(), []int{3}
+	return file_wire_proto_rawDescGZIP(), []int{4}
 }
 
 type Hello struct {
@@ -255,8 +325,12 @@ type Hello struct {
 	Proofs [][]byte `protobuf:"bytes,2,rep,name=proofs,proto3" json:"proofs,omitempty"`
 	// Random for each process. It tells a restart or a clone from a second
 	// connection.
-	Nonce         uint64  `protobuf:"fixed64,3,opt,name=nonce,proto3" json:"nonce,omitempty"`
-	Verdict       Verdict `protobuf:"varint,4,opt,name=verdict,proto3,enum=muster.v1.Verdict" json:"verdict,omitempty"`
+	Nonce   uint64  `protobuf:"fixed64,3,opt,name=nonce,proto3" json:"nonce,omitempty"`
+	Verdict Verdict `protobuf:"varint,4,opt,name=verdict,proto3,enum=muster.v1.Verdict" json:"verdict,omitempty"`
+	// The sender's pass, if it has an invite. Once it has a record of its join, which has
+	// the pass in it, it sends that SignedRecord instead.
+	Pass          []byte `protobuf:"bytes,5,opt,name=pass,proto3" json:"pass,omitempty"`
+	Join          []byte `protobuf:"bytes,6,opt,name=join,proto3" json:"join,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -319,6 +393,20 @@ func (x *Hello) GetVerdict() Verdict {
 	return Verdict_VERDICT_ACCEPTED
 }
 
+func (x *Hello) GetPass() []byte {
+	if x != nil {
+		return x.Pass
+	}
+	return nil
+}
+
+func (x *Hello) GetJoin() []byte {
+	if x != nil {
+		return x.Join
+	}
+	return nil
+}
+
 // Profile is what a node tells a peer about itself once it has admitted it.
 type Profile struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -331,7 +419,11 @@ type Profile struct {
 	// The receiver's address as the sender sees it.
 	Observed string `protobuf:"bytes,6,opt,name=observed,proto3" json:"observed,omitempty"`
 	// The MTU of the sender's interface for this connection, if known.
-	Mtu           uint32 `protobuf:"varint,7,opt,name=mtu,proto3" json:"mtu,omitempty"`
+	Mtu uint32 `protobuf:"varint,7,opt,name=mtu,proto3" json:"mtu,omitempty"`
+	// The sender speaks /muster/directory/1.
+	Directory bool `protobuf:"varint,8,opt,name=directory,proto3" json:"directory,omitempty"`
+	// What the sender would rather use on a direct path.
+	Transport     Preference `protobuf:"varint,9,opt,name=transport,proto3,enum=muster.v1.Preference" json:"transport,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -415,6 +507,20 @@ func (x *Profile) GetMtu() uint32 {
 	return 0
 }
 
+func (x *Profile) GetDirectory() bool {
+	if x != nil {
+		return x.Directory
+	}
+	return false
+}
+
+func (x *Profile) GetTransport() Preference {
+	if x != nil {
+		return x.Transport
+	}
+	return Preference_PREFERENCE_QUIC
+}
+
 type Control struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Profile  *Profile               `protobuf:"bytes,1,opt,name=profile,proto3" json:"profile,omitempty"`
@@ -424,7 +530,9 @@ type Control struct {
 	Reach    []*Reach               `protobuf:"bytes,5,rep,name=reach,proto3" json:"reach,omitempty"`
 	Goodbye  Goodbye                `protobuf:"varint,6,opt,name=goodbye,proto3,enum=muster.v1.Goodbye" json:"goodbye,omitempty"`
 	// The address of another live process with the receiver's key.
-	Clone         string `protobuf:"bytes,7,opt,name=clone,proto3" json:"clone,omitempty"`
+	Clone string `protobuf:"bytes,7,opt,name=clone,proto3" json:"clone,omitempty"`
+	// The sender's proofs or its pass have changed.
+	Hello         *Hello `protobuf:"bytes,8,opt,name=hello,proto3" json:"hello,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -506,6 +614,13 @@ func (x *Control) GetClone() string {
 		return x.Clone
 	}
 	return ""
+}
+
+func (x *Control) GetHello() *Hello {
+	if x != nil {
+		return x.Hello
+	}
+	return nil
 }
 
 type Beat struct {
@@ -872,7 +987,7 @@ type Head struct {
 	Epoch     uint64                 `protobuf:"fixed64,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	Last      uint64                 `protobuf:"varint,3,opt,name=last,proto3" json:"last,omitempty"`
 	Holes     []*Range               `protobuf:"bytes,4,rep,name=holes,proto3" json:"holes,omitempty"`
-	// Sent with holes: proof that the missing messages existed.
+	// Sent with holes, as proof that the missing messages existed, and in answer to another tip.
 	Seal []byte `protobuf:"bytes,5,opt,name=seal,proto3" json:"seal,omitempty"`
 	// The epoch is new, whatever a floor says. It counts only from its publisher.
 	Fresh bool `protobuf:"varint,6,opt,name=fresh,proto3" json:"fresh,omitempty"`
@@ -880,6 +995,8 @@ type Head struct {
 	Synced uint64 `protobuf:"varint,7,opt,name=synced,proto3" json:"synced,omitempty"`
 	// For how long no message of the publisher has been held.
 	SilentSeconds uint32 `protobuf:"varint,8,opt,name=silent_seconds,json=silentSeconds,proto3" json:"silent_seconds,omitempty"`
+	// The start of the SHA-256 of the last batch's header.
+	Tip           []byte `protobuf:"bytes,9,opt,name=tip,proto3" json:"tip,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -968,6 +1085,13 @@ func (x *Head) GetSilentSeconds() uint32 {
 		return x.SilentSeconds
 	}
 	return 0
+}
+
+func (x *Head) GetTip() []byte {
+	if x != nil {
+		return x.Tip
+	}
+	return nil
 }
 
 type Range struct {
@@ -1215,7 +1339,13 @@ type Header struct {
 	PreviousEpoch uint64 `protobuf:"fixed64,8,opt,name=previous_epoch,json=previousEpoch,proto3" json:"previous_epoch,omitempty"`
 	PreviousLast  uint64 `protobuf:"varint,9,opt,name=previous_last,json=previousLast,proto3" json:"previous_last,omitempty"`
 	// Only for a key that the publisher's ID does not contain.
-	PublicKey     []byte `protobuf:"bytes,10,opt,name=public_key,json=publicKey,proto3" json:"public_key,omitempty"`
+	PublicKey []byte `protobuf:"bytes,10,opt,name=public_key,json=publicKey,proto3" json:"public_key,omitempty"`
+	// The SHA-256 of the header before this one in the stream.
+	Previous []byte `protobuf:"bytes,11,opt,name=previous,proto3" json:"previous,omitempty"`
+	// The start of the SHA-256 of the cluster's name.
+	Cluster uint64 `protobuf:"fixed64,12,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// The first 16 bytes of the SHA-256 of the whole Seal before this one in the stream.
+	PreviousSeal  []byte `protobuf:"bytes,13,opt,name=previous_seal,json=previousSeal,proto3" json:"previous_seal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1316,6 +1446,27 @@ func (x *Header) GetPreviousLast() uint64 {
 func (x *Header) GetPublicKey() []byte {
 	if x != nil {
 		return x.PublicKey
+	}
+	return nil
+}
+
+func (x *Header) GetPrevious() []byte {
+	if x != nil {
+		return x.Previous
+	}
+	return nil
+}
+
+func (x *Header) GetCluster() uint64 {
+	if x != nil {
+		return x.Cluster
+	}
+	return 0
+}
+
+func (x *Header) GetPreviousSeal() []byte {
+	if x != nil {
+		return x.PreviousSeal
 	}
 	return nil
 }
@@ -1446,12 +1597,14 @@ var File_wire_proto protoreflect.FileDescriptor
 const file_wire_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
-	"wire.proto\x12\tmuster.v1\"}\n" +
+	"wire.proto\x12\tmuster.v1\"\xa5\x01\n" +
 	"\x05Hello\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x16\n" +
 	"\x06proofs\x18\x02 \x03(\fR\x06proofs\x12\x14\n" +
 	"\x05nonce\x18\x03 \x01(\x06R\x05nonce\x12,\n" +
-	"\averdict\x18\x04 \x01(\x0e2\x12.muster.v1.VerdictR\averdict\"\xb9\x01\n" +
+	"\averdict\x18\x04 \x01(\x0e2\x12.muster.v1.VerdictR\averdict\x12\x12\n" +
+	"\x04pass\x18\x05 \x01(\fR\x04pass\x12\x12\n" +
+	"\x04join\x18\x06 \x01(\fR\x04join\"\x8c\x02\n" +
 	"\aProfile\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x1c\n" +
@@ -1461,7 +1614,9 @@ const file_wire_proto_rawDesc = "" +
 	"advertised\x12\x14\n" +
 	"\x05relay\x18\x05 \x01(\bR\x05relay\x12\x1a\n" +
 	"\bobserved\x18\x06 \x01(\tR\bobserved\x12\x10\n" +
-	"\x03mtu\x18\a \x01(\rR\x03mtu\"\x92\x02\n" +
+	"\x03mtu\x18\a \x01(\rR\x03mtu\x12\x1c\n" +
+	"\tdirectory\x18\b \x01(\bR\tdirectory\x123\n" +
+	"\ttransport\x18\t \x01(\x0e2\x15.muster.v1.PreferenceR\ttransport\"\xba\x02\n" +
 	"\aControl\x12,\n" +
 	"\aprofile\x18\x01 \x01(\v2\x12.muster.v1.ProfileR\aprofile\x12#\n" +
 	"\x04beat\x18\x02 \x01(\v2\x0f.muster.v1.BeatR\x04beat\x12,\n" +
@@ -1469,7 +1624,8 @@ const file_wire_proto_rawDesc = "" +
 	"\bunlinked\x18\x04 \x03(\fR\bunlinked\x12&\n" +
 	"\x05reach\x18\x05 \x03(\v2\x10.muster.v1.ReachR\x05reach\x12,\n" +
 	"\agoodbye\x18\x06 \x01(\x0e2\x12.muster.v1.GoodbyeR\agoodbye\x12\x14\n" +
-	"\x05clone\x18\a \x01(\tR\x05clone\"u\n" +
+	"\x05clone\x18\a \x01(\tR\x05clone\x12&\n" +
+	"\x05hello\x18\b \x01(\v2\x10.muster.v1.HelloR\x05hello\"u\n" +
 	"\x04Beat\x12\x12\n" +
 	"\x04wall\x18\x01 \x01(\x03R\x04wall\x12\x12\n" +
 	"\x04sent\x18\x02 \x01(\x03R\x04sent\x12\x12\n" +
@@ -1500,7 +1656,7 @@ const file_wire_proto_rawDesc = "" +
 	"\bfeatures\x18\v \x01(\x04R\bfeatures\x12\x12\n" +
 	"\x04ping\x18\f \x01(\x04R\x04ping\x12\x12\n" +
 	"\x04pong\x18\r \x01(\x04R\x04pong\x12\x14\n" +
-	"\x05flush\x18\x0e \x01(\bR\x05flush\"\xdf\x01\n" +
+	"\x05flush\x18\x0e \x01(\bR\x05flush\"\xf1\x01\n" +
 	"\x04Head\x12\x1c\n" +
 	"\tpublisher\x18\x01 \x01(\fR\tpublisher\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x06R\x05epoch\x12\x12\n" +
@@ -1509,7 +1665,8 @@ const file_wire_proto_rawDesc = "" +
 	"\x04seal\x18\x05 \x01(\fR\x04seal\x12\x14\n" +
 	"\x05fresh\x18\x06 \x01(\bR\x05fresh\x12\x16\n" +
 	"\x06synced\x18\a \x01(\x04R\x06synced\x12%\n" +
-	"\x0esilent_seconds\x18\b \x01(\rR\rsilentSeconds\"1\n" +
+	"\x0esilent_seconds\x18\b \x01(\rR\rsilentSeconds\x12\x10\n" +
+	"\x03tip\x18\t \x01(\fR\x03tip\"1\n" +
 	"\x05Range\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\x04R\x05first\x12\x12\n" +
 	"\x04last\x18\x02 \x01(\x04R\x04last\"d\n" +
@@ -1523,7 +1680,7 @@ const file_wire_proto_rawDesc = "" +
 	"\apayload\x18\x02 \x01(\fR\apayload\"<\n" +
 	"\x04Seal\x12\x16\n" +
 	"\x06header\x18\x01 \x01(\fR\x06header\x12\x1c\n" +
-	"\tsignature\x18\x02 \x01(\fR\tsignature\"\x95\x02\n" +
+	"\tsignature\x18\x02 \x01(\fR\tsignature\"\xf0\x02\n" +
 	"\x06Header\x12\x14\n" +
 	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
 	"\tpublisher\x18\x02 \x01(\fR\tpublisher\x12\x14\n" +
@@ -1536,7 +1693,10 @@ const file_wire_proto_rawDesc = "" +
 	"\rprevious_last\x18\t \x01(\x04R\fpreviousLast\x12\x1d\n" +
 	"\n" +
 	"public_key\x18\n" +
-	" \x01(\fR\tpublicKey\"Q\n" +
+	" \x01(\fR\tpublicKey\x12\x1a\n" +
+	"\bprevious\x18\v \x01(\fR\bprevious\x12\x18\n" +
+	"\acluster\x18\f \x01(\x06R\acluster\x12#\n" +
+	"\rprevious_seal\x18\r \x01(\fR\fpreviousSeal\"Q\n" +
 	"\aRequest\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x12\n" +
 	"\x04body\x18\x02 \x01(\fR\x04body\x12\x18\n" +
@@ -1544,7 +1704,7 @@ const file_wire_proto_rawDesc = "" +
 	"\x05Reply\x12\x12\n" +
 	"\x04body\x18\x01 \x01(\fR\x04body\x12,\n" +
 	"\afailure\x18\x02 \x01(\x0e2\x12.muster.v1.FailureR\afailure\x12\x14\n" +
-	"\x05error\x18\x03 \x01(\tR\x05error*\xb4\x01\n" +
+	"\x05error\x18\x03 \x01(\tR\x05error*\xd3\x02\n" +
 	"\aVerdict\x12\x14\n" +
 	"\x10VERDICT_ACCEPTED\x10\x00\x12\x15\n" +
 	"\x11VERDICT_REDUNDANT\x10\x01\x12\x19\n" +
@@ -1552,7 +1712,19 @@ const file_wire_proto_rawDesc = "" +
 	"\x14VERDICT_WRONG_SECRET\x10\x03\x12\x17\n" +
 	"\x13VERDICT_NOT_ALLOWED\x10\x04\x12\x19\n" +
 	"\x15VERDICT_UNEXPECTED_ID\x10\x05\x12\x13\n" +
-	"\x0fVERDICT_LEAVING\x10\x06*E\n" +
+	"\x0fVERDICT_LEAVING\x10\x06\x12\x12\n" +
+	"\x0eVERDICT_BANNED\x10\a\x12\x15\n" +
+	"\x11VERDICT_NO_INVITE\x10\b\x12\x1d\n" +
+	"\x19VERDICT_UNKNOWN_AUTHORITY\x10\t\x12\x17\n" +
+	"\x13VERDICT_INVITE_USED\x10\n" +
+	"\x12\x1a\n" +
+	"\x16VERDICT_INVITE_EXPIRED\x10\v\x12\x1e\n" +
+	"\x1aVERDICT_INVITE_UNCONFIRMED\x10\f*J\n" +
+	"\n" +
+	"Preference\x12\x13\n" +
+	"\x0fPREFERENCE_QUIC\x10\x00\x12\x12\n" +
+	"\x0ePREFERENCE_TCP\x10\x01\x12\x13\n" +
+	"\x0fPREFERENCE_AUTO\x10\x02*E\n" +
 	"\aGoodbye\x12\x10\n" +
 	"\fGOODBYE_NONE\x10\x00\x12\x13\n" +
 	"\x0fGOODBYE_LEAVING\x10\x01\x12\x13\n" +
@@ -1581,46 +1753,49 @@ func file_wire_proto_rawDescGZIP() []byte {
 	return file_wire_proto_rawDescData
 }
 
-var file_wire_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_wire_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
 var file_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_wire_proto_goTypes = []any{
 	(Verdict)(0),      // 0: muster.v1.Verdict
-	(Goodbye)(0),      // 1: muster.v1.Goodbye
-	(Feature)(0),      // 2: muster.v1.Feature
-	(Failure)(0),      // 3: muster.v1.Failure
-	(*Hello)(nil),     // 4: muster.v1.Hello
-	(*Profile)(nil),   // 5: muster.v1.Profile
-	(*Control)(nil),   // 6: muster.v1.Control
-	(*Beat)(nil),      // 7: muster.v1.Beat
-	(*Neighbour)(nil), // 8: muster.v1.Neighbour
-	(*Reach)(nil),     // 9: muster.v1.Reach
-	(*Sync)(nil),      // 10: muster.v1.Sync
-	(*Head)(nil),      // 11: muster.v1.Head
-	(*Range)(nil),     // 12: muster.v1.Range
-	(*Want)(nil),      // 13: muster.v1.Want
-	(*Batch)(nil),     // 14: muster.v1.Batch
-	(*Seal)(nil),      // 15: muster.v1.Seal
-	(*Header)(nil),    // 16: muster.v1.Header
-	(*Request)(nil),   // 17: muster.v1.Request
-	(*Reply)(nil),     // 18: muster.v1.Reply
+	(Preference)(0),   // 1: muster.v1.Preference
+	(Goodbye)(0),      // 2: muster.v1.Goodbye
+	(Feature)(0),      // 3: muster.v1.Feature
+	(Failure)(0),      // 4: muster.v1.Failure
+	(*Hello)(nil),     // 5: muster.v1.Hello
+	(*Profile)(nil),   // 6: muster.v1.Profile
+	(*Control)(nil),   // 7: muster.v1.Control
+	(*Beat)(nil),      // 8: muster.v1.Beat
+	(*Neighbour)(nil), // 9: muster.v1.Neighbour
+	(*Reach)(nil),     // 10: muster.v1.Reach
+	(*Sync)(nil),      // 11: muster.v1.Sync
+	(*Head)(nil),      // 12: muster.v1.Head
+	(*Range)(nil),     // 13: muster.v1.Range
+	(*Want)(nil),      // 14: muster.v1.Want
+	(*Batch)(nil),     // 15: muster.v1.Batch
+	(*Seal)(nil),      // 16: muster.v1.Seal
+	(*Header)(nil),    // 17: muster.v1.Header
+	(*Request)(nil),   // 18: muster.v1.Request
+	(*Reply)(nil),     // 19: muster.v1.Reply
 }
 var file_wire_proto_depIdxs = []int32{
 	0,  // 0: muster.v1.Hello.verdict:type_name -> muster.v1.Verdict
-	5,  // 1: muster.v1.Control.profile:type_name -> muster.v1.Profile
-	7,  // 2: muster.v1.Control.beat:type_name -> muster.v1.Beat
-	8,  // 3: muster.v1.Control.linked:type_name -> muster.v1.Neighbour
-	9,  // 4: muster.v1.Control.reach:type_name -> muster.v1.Reach
-	1,  // 5: muster.v1.Control.goodbye:type_name -> muster.v1.Goodbye
-	11, // 6: muster.v1.Sync.heads:type_name -> muster.v1.Head
-	13, // 7: muster.v1.Sync.wants:type_name -> muster.v1.Want
-	13, // 8: muster.v1.Sync.fetches:type_name -> muster.v1.Want
-	12, // 9: muster.v1.Head.holes:type_name -> muster.v1.Range
-	3,  // 10: muster.v1.Reply.failure:type_name -> muster.v1.Failure
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	1,  // 1: muster.v1.Profile.transport:type_name -> muster.v1.Preference
+	6,  // 2: muster.v1.Control.profile:type_name -> muster.v1.Profile
+	8,  // 3: muster.v1.Control.beat:type_name -> muster.v1.Beat
+	9,  // 4: muster.v1.Control.linked:type_name -> muster.v1.Neighbour
+	10, // 5: muster.v1.Control.reach:type_name -> muster.v1.Reach
+	2,  // 6: muster.v1.Control.goodbye:type_name -> muster.v1.Goodbye
+	5,  // 7: muster.v1.Control.hello:type_name -> muster.v1.Hello
+	12, // 8: muster.v1.Sync.heads:type_name -> muster.v1.Head
+	14, // 9: muster.v1.Sync.wants:type_name -> muster.v1.Want
+	14, // 10: muster.v1.Sync.fetches:type_name -> muster.v1.Want
+	13, // 11: muster.v1.Head.holes:type_name -> muster.v1.Range
+	4,  // 12: muster.v1.Reply.failure:type_name -> muster.v1.Failure
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_wire_proto_init() }
@@ -1633,7 +1808,7 @@ func file_wire_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_wire_proto_rawDesc), len(file_wire_proto_rawDesc)),
-			NumEnums:      4,
+			NumEnums:      5,
 			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,

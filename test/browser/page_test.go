@@ -36,13 +36,17 @@ type page struct {
 	ctx context.Context
 }
 
-// open loads a node's page. The test fails if it throws, or asks anyone else for anything.
-func open(t *testing.T, n *rig.Node) page {
+// open loads a node's page.
+func open(t *testing.T, n *rig.Node) page { return openURL(t, "http://"+n.API.Address+"/") }
+
+// openURL loads the page at home. The test fails if it throws, or asks anyone else for anything.
+func openURL(t *testing.T, home string) page {
 	ctx, cancel := context.WithTimeout(context.Background(), 3*Patience)
 	ctx, stop := chromedp.NewExecAllocator(ctx, append(chromedp.DefaultExecAllocatorOptions[:],
 		chromedp.NoSandbox, chromedp.WSURLReadTimeout(2*Patience), chromedp.Flag("no-proxy-server", true),
-		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))...)
-	home, faults := "http://"+n.API.Address+"/", new(Buffer)
+		chromedp.IgnoreCertErrors, // nginx's is made by the test
+		chromedp.Flag("host-resolver-rules", "MAP "+proxyName+" 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))...)
+	faults := new(Buffer)
 	ctx, closeTab := chromedp.NewContext(ctx, chromedp.WithListener(func(event any) {
 		switch e := event.(type) {
 		case *runtime.EventExceptionThrown:
@@ -115,6 +119,8 @@ func TestANodeFailsAndReturnsAndAMessageIsPublished(t *testing.T) {
 	p.shows("#picture .failed", "node4")
 	p.shows("#verdict", "4 nodes in reach · all linked · 1 failed")
 	p.shows("#events", "failed")
+	p.shows("#members .failed", "failed")
+	p.shows("#cluster-topics", "node1, node2, node3, node5")
 	p.shoot("failed")
 	nodes[3].Up()
 	p.shows("#verdict", "5 nodes in reach · all linked")
@@ -146,6 +152,14 @@ func TestATokenAMissingLinkAndHostileText(t *testing.T) {
 	p.do(chromedp.KeyEvent("the-token" + kb.Enter))
 	p.shows("#verdict", "3 nodes in reach · 1 link missing")
 	p.shows("#peers", attack)
+	other.Do("tag", "set", "role", attack).Run(t)
+	other.Do("value", "set", attack, attack).Run(t)
+	other.Do("value", "set", "binary").Fed("\xff").Run(t)
+	p.shows("#members", "role="+attack)
+	p.shows("#values", attack+attack)
+	p.do(chromedp.SendKeys(chromedp.CSS("#prefix"), "bin"))
+	p.shows("#values tr td", "binary")
+	p.shows("#values", "not text")
 	p.do(chromedp.SendKeys(chromedp.CSS("#topic"), "t"), chromedp.Click(chromedp.CSS("#watch")))
 	Eventually(t, func() error {
 		other.Do("pub", "t", attack).Run(t)
@@ -155,7 +169,44 @@ func TestATokenAMissingLinkAndHostileText(t *testing.T) {
 	p.shoot("missing")
 }
 
+func TestThePageWithLesserTokens(t *testing.T) {
+	const name = `<img src=x onerror="hit=1">`
+	a := rig.New(t, "a", "--topic", "t", "--api-read-token-file", File(t, "to-read"), "--api-monitor-token-file", File(t, "to-monitor"),
+		"--api-token-file", File(t, "to-change"))
+	a.API.Token = "to-change"
+	as := func(args ...string) { a.Do(args...).With("--api-token-file", File(t, "to-change")).Run(t) }
+	rig.Whole(t, a.Up(), rig.New(t, name, "--seed", a.Listen).Up())
+	as("value", "set", "k", "a value")
+	as("doc", "put", File(t, "<script>hit=1</script>"), "--for", name)
+	as("ban", name)
+	p := open(t, a)
+	visible := func() string {
+		return p.eval(`["talk-card", "publish", "values-card", "documents-list"].map((id) => document.getElementById(id).checkVisibility())`)
+	}
+
+	p.shows("#login", "needs its API token")
+	p.do(chromedp.KeyEvent("to-monitor" + kb.Enter))
+	p.shows("#identity", "monitor token")
+	p.shows("#bans", name)
+	p.shows("#audit", "ban"+name)
+	Equal(t, visible(), "false,false,false,false")
+	p.shows("#documents-summary", "1 in the cluster")
+
+	p.eval(`sessionStorage.setItem("token", "to-read")`)
+	p.shows("#values", "a value")
+	Equal(t, visible(), "true,false,true,true")
+	p.shows("#documents", "22 B1 of 1a")
+	p.do(chromedp.SendKeys(chromedp.CSS("#topic"), "t"+kb.Enter))
+	Eventually(t, func() error {
+		as("pub", "t", "a message")
+		return Expect(strings.Contains(p.eval("messages.textContent"), "a message"), "the message does not show")
+	})
+	Equal(t, p.eval("[typeof hit, document.images.length]"), "undefined,0")
+	p.shoot("read-token")
+}
+
 func TestSixtyNodes(t *testing.T) {
+	Long(t)
 	first := rig.New(t, "node1").Up()
 	var wg sync.WaitGroup
 	var others []*muster.Node
@@ -177,4 +228,17 @@ func TestSixtyNodes(t *testing.T) {
 	p.shows("#verdict", "60 nodes in reach · all linked")
 	Equal(t, p.eval("document.querySelectorAll('#picture line').length"), "1770")
 	p.shoot("sixty")
+}
+
+func TestThePageShowsReadersAndDocuments(t *testing.T) {
+	n := rig.New(t, "a", "--retain-bytes", "64KiB").Up()
+	p := open(t, n)
+	n.Do("readers", "set", "billing", "orders").Run(t)
+	n.Do("pub", "orders", strings.Repeat("x", 40<<10)).Run(t)
+	hash := n.Do("doc", "put").Fed("content").Run(t)
+	p.shows("#readers", "billingorders1")
+	p.shows("#readers .warn", "% used")
+	p.shows("#documents", hash)
+	p.eval("document.getElementById('readers-card').scrollIntoView(), ''")
+	p.shoot("readers")
 }

@@ -17,8 +17,9 @@ import (
 )
 
 func TestAStockProgramSharesAPlainTopic(t *testing.T) {
-	n := rig.New(t, "a", "--open", "--plain-topic", "news", "--plain-message-id", "sha256", "--kademlia-protocol", "/stock/kad/1.0.0").Up()
-	Cmd(Binary("stock"), n.Status().Addresses[0]+"/p2p/"+n.Status().ID.String()).Start(t).Out.Await(t, "joined as")
+	n := rig.New(t, "a", "--open", "--plain-topic", "news", "--plain-message-id", "sha256", "--kademlia-protocol", "/stock/kad/1.0.0",
+		"--identify-protocol-version", "/stock/7").Up()
+	Cmd(Binary("stock"), n.Status().Addresses[0]+"/p2p/"+n.Status().ID.String()).Start(t).Out.Await(t, "protocol version is /stock/7\n", "joined as")
 	sub := n.Do("sub", "news").Start(t)
 	// GossipSub drops what comes before its mesh has formed.
 	tries := 0

@@ -75,7 +75,11 @@ func (n *node) flipBit(random *rand.Rand) (string, error) {
 		return "", fs.ErrNotExist
 	}
 	// The running node may have replaced the file by now.
-	file, err := os.OpenFile(files[random.IntN(len(files))], os.O_RDWR, 0)
+	return flipBitIn(files[random.IntN(len(files))], random)
+}
+
+func flipBitIn(path string, random *rand.Rand) (string, error) {
+	file, err := os.OpenFile(path, os.O_RDWR, 0)
 	if err != nil {
 		return "", err
 	}

@@ -39,8 +39,8 @@ func mixedCallers(int) []caller {
 func TestFaults(t *testing.T) {
 	// Each wiped node is due the whole run, however long that is.
 	site := newSite(t, 5, "--seed", "peers.test", "--retain-for", "30d", "--retain-bytes", "100GiB")
-	// A log grows by about 6 MiB a minute. The rest is headroom.
-	diskSize := 256<<20 + int64(faultTime.Minutes()*16)<<20
+	// A log grows by about 6 MiB a minute, and the documents that nobody can remove by less.
+	diskSize := 256<<20 + int64(faultTime.Minutes()*32)<<20
 	s := newStorm(newWatch(site.onDisks(diskSize), mixedCallers), *faultSeed)
 	faults := s.faults()
 	wanted := regexp.MustCompile(*onlyKinds)

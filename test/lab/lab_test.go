@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -36,6 +37,8 @@ type node struct {
 	disk *netns.Disk
 	// launched is set once start has made a process.
 	launched bool
+	// id is the peer.ID that it had when a watch last started it.
+	id atomic.Value
 }
 
 func newNode(t *testing.T, host *netns.Host, name string, args ...string) *node {

@@ -120,6 +120,17 @@ func TestFortyProcessesFormFromOneName(t *testing.T) {
 		Check(t, n.Launch())
 	}
 	start := time.Now()
+	// How long it all takes depends on the machine. What must not happen is that it stalls.
+	first := s.nodes[0]
+	for _, peers := range []int{10, 20, 30} {
+		Check(t, first.Await(Context(t), func() error {
+			status, err := first.API.Status(Context(t))
+			if err != nil {
+				return err
+			}
+			return Expect(status.Connected >= peers, "it has %d peers, and not yet %d", status.Connected, peers)
+		}))
+	}
 	whole(t, s.nodes...)
 	took, dials, lost := time.Since(start), uint64(0), 0
 	for _, n := range s.nodes {
@@ -129,5 +140,5 @@ func TestFortyProcessesFormFromOneName(t *testing.T) {
 		lost += strings.Count(n.Log(), "peer lost")
 	}
 	t.Logf("whole %s after the last was launched, with %d dials and %d links lost", took.Round(time.Millisecond), dials, lost/2)
-	s.nodes[0].muster("pub", "t", "to all", "--acks", "39").Run(t)
+	first.muster("pub", "t", "to all", "--acks", "39").Run(t)
 }

@@ -4,12 +4,14 @@ package lab
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/muster/muster/internal/client"
 	. "github.com/muster/muster/internal/testkit"
+	"github.com/muster/muster/internal/testkit/longpath"
 	"github.com/muster/muster/test/netns"
 )
 
@@ -68,7 +70,7 @@ func TestTheBestPathAndHolePunching(t *testing.T) {
 	one, other := net.newHome("masquerade"), net.newHome("masquerade")
 	a, b, c := one.newNode("a"), one.newNode("b"), other.newNode("c")
 	whole(t, net.public, a, b, c)
-	a.reaches(b, "/192.168.1.2/", "quic")
+	a.reaches(b, "/192.168.1.2/", "/tcp/")
 	a.reaches(net.public, "/203.0.113.1/")
 	a.reaches(c, "/ip4/203.0.113.102/")
 	c.reaches(b, "/ip4/203.0.113.101/")
@@ -94,6 +96,11 @@ func TestARelayCarriesWhatCannotBePunched(t *testing.T) {
 	Equal(t, a.muster("request", "b", "ping", "hello").Run(t), "hello")
 	Equal(t, a.peer("b").Path, "relay")
 	Lacks(t, a.Log(), "peer lost")
+
+	t.Log("a ban closes the circuit too")
+	a.muster("ban", "b").Run(t)
+	whole(t, net.public, a)
+	b.diagnoses("banned")
 }
 
 func TestWithNoRelayDoctorNamesTheHiddenPeer(t *testing.T) {
@@ -189,7 +196,7 @@ func TestASmallMTU(t *testing.T) {
 
 func TestBlockedUDP(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, 2)
+	s := newSite(t, 2, "--seed", "peers.test", "--transport", "quic")
 	a, b := s.nodes[0], s.nodes[1]
 	b.Drop("meta l4proto udp " + from(a))
 	s.start()
@@ -198,6 +205,59 @@ func TestBlockedUDP(t *testing.T) {
 	b.diagnoses("udp-blocked")
 	heal(b)
 	Within(t, 2*Patience, func() error { return Expect(a.peer(b.Name).Transport == "quic", "it stays on TCP") })
+	Lacks(t, a.Log()+b.Log(), "peer lost")
+}
+
+func TestQUICCarriesWhatTCPCannot(t *testing.T) {
+	t.Parallel()
+	// The second is an overlay whose MTU is too large for the network under it.
+	for name, rule := range map[string]string{"blocked": "meta l4proto tcp ", "large packets vanish": "meta length > 1400 "} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newSite(t, 2)
+			a, b := s.nodes[0], s.nodes[1]
+			a.Drop(rule + from(b))
+			b.Drop(rule + from(a))
+			s.start()
+			Eventually(t, func() error {
+				out := a.muster("doctor").Run(t)
+				return Expect(strings.Contains(out, "tcp-blocked"), "%s", out)
+			})
+			a.muster("pub", "t", strings.Repeat("x", 100<<10), "--acks", "1").Run(t)
+			a.reaches(b, "/quic-v1")
+			heal(a)
+			heal(b)
+			Within(t, 2*Patience, func() error { return Expect(a.peer(b.Name).Transport == "tcp", "it stays on QUIC") })
+			Lacks(t, a.Log()+b.Log(), "peer lost")
+		})
+	}
+}
+
+func TestALongPathMovesToQUIC(t *testing.T) {
+	t.Parallel()
+	var nodes []*node
+	var ends []*os.File
+	for i, name := range []string{"a", "b"} {
+		n := newNode(t, netns.NewHost(t), name, "--seed", "10.2.0.1")
+		Check(t, n.Do(func() error {
+			end, err := longpath.End("vpn")
+			ends = append(ends, end)
+			return err
+		}))
+		n.Shell("ip address add 10.2.0.%d/24 dev vpn; ip link set vpn up", i+1)
+		nodes = append(nodes, n)
+	}
+	// A node does not believe round trips that scatter. On a busy machine they do, by tens of
+	// milliseconds, so the path must be long beside that.
+	stop := longpath.Path{RoundTrip: 300 * time.Millisecond}.Join(ends[0], ends[1])
+	t.Cleanup(func() { Check(t, stop()) })
+	a, b := nodes[0].start(), nodes[1].start()
+	check := flow(t, a, b)
+	Within(t, 2*Patience, func() error {
+		p := b.peer("a")
+		return Expect(p.Transport == "quic" && p.ChosenTransport == "quic", "b has %+v", p)
+	})
+	check()
 	Lacks(t, a.Log()+b.Log(), "peer lost")
 }
 

@@ -10,6 +10,7 @@ import (
 	"net"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -136,13 +137,33 @@ func manyHosts(t *testing.T) {
 		hears(n, "all")
 	}
 
-	// Two nodes that are no neighbours share a topic that nobody else follows.
-	Must(last.Publish(t.Context(), "rare", []byte("hello")))
-	for _, n := range nodes[:len(nodes)-1] {
-		if len(last.Host().Network().ConnsToPeer(n.ID())) == 0 {
-			hears(n, "rare")
-			break
+	// Two nodes that are no neighbours share a topic that many others have dropped.
+	for pair := range 4 {
+		topic, publisher := fmt.Sprint("rare", pair), nodes[len(nodes)-1-pair]
+		for _, n := range nodes[:len(nodes)/2] {
+			Must(n.NewReader(t.Context(), topic))
 		}
+		time.Sleep(3 * time.Second)
+		for _, n := range nodes[:len(nodes)/2] {
+			Check(t, n.Unfollow(topic))
+		}
+		time.Sleep(3 * time.Second)
+		Must(publisher.Publish(t.Context(), topic, []byte("hello")))
+		isFar := func(n *muster.Node) bool {
+			return n != publisher && len(publisher.Host().Network().ConnsToPeer(n.ID())) == 0
+		}
+		hears(nodes[max(slices.IndexFunc(nodes, isFar), 0)], topic)
+	}
+
+	// Far more nodes confirm a message than the publisher has neighbours.
+	Must(last.Publish(Context(t), "all", []byte("hello"), muster.Acks(len(nodes)*2/3)))
+
+	// Every node knows all, and can ask all.
+	for _, n := range nodes {
+		Equal(t, len(n.Members()), len(nodes))
+	}
+	for _, reply := range Must(nodes[1].CallAll(Context(t), "ping", nil)) {
+		Check(t, reply.Err)
 	}
 
 	// With the address book emptied, only Kademlia can say where a node is.

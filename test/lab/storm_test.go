@@ -171,6 +171,7 @@ func (s *storm) flip(n *node) {
 			return err
 		})
 	}
+	s.documents.flip(n, random)
 }
 
 // limitDescriptors leaves a node what it has open, and lets it open little or nothing more.

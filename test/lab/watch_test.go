@@ -21,6 +21,9 @@ type watch struct {
 
 	mu   sync.Mutex
 	book *promise.Book
+
+	values    valueBook
+	documents documentBook
 }
 
 // post is the publishers and readers at one node.
@@ -38,6 +41,7 @@ type post struct {
 // newWatch starts the nodes, each with the callers that are given for it.
 func newWatch(s *site, callersAt func(i int) []caller) *watch {
 	w := &watch{site: s, posts: map[*node]*post{}, book: promise.New(len(s.nodes), time.Now)}
+	w.values.keys = map[string]*keyHistory{}
 	for i, n := range s.nodes {
 		w.posts[n] = &post{index: i, callers: callersAt(i), mark: bookmark{reader: w.book.Reader(i)}}
 	}
@@ -113,6 +117,7 @@ func (w *watch) start(n *node) {
 	damaged := false
 	w.note(func() { damaged = w.book.Started(p.index) })
 	n.start()
+	n.id.Store(n.status().ID)
 	p.ctx, p.cancel = context.WithCancel(w.t.Context())
 	if damaged {
 		p.beginNewSeries()
@@ -123,6 +128,10 @@ func (w *watch) start(n *node) {
 	}
 	p.wg.Go(func() { w.read(p.ctx, n, &p.mark) })
 	p.wg.Go(func() { w.poll(p.ctx, p.index) })
+	p.wg.Go(func() { w.writeValues(p.ctx, n) })
+	p.wg.Go(func() { w.watchValues(p.ctx, n) })
+	p.wg.Go(func() { w.putDocuments(p.ctx, n) })
+	p.wg.Go(func() { w.getDocuments(p.ctx, n) })
 }
 
 // reread has a new reader go through a node's log, which also brings damage to light.
@@ -160,6 +169,8 @@ func (w *watch) cutPower(nodes ...*node) {
 func (w *watch) wiped(n *node) {
 	p := w.posts[n]
 	p.beginNewSeries()
+	w.values.wiped(n)
+	w.documents.wiped(n)
 	w.note(func() {
 		w.book.Wiped(p.index)
 		p.mark = bookmark{reader: w.book.Reader(p.index)}
@@ -232,5 +243,7 @@ func (w *watch) audit() time.Duration {
 	}
 	w.note(func() { w.book.CheckKept(readers) })
 	w.awaitNone(func() (int, string) { return w.book.Owed(readers) })
+	w.auditValues()
+	w.auditDocuments()
 	return time.Since(start)
 }

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -18,23 +19,25 @@ import (
 
 type mutant struct {
 	name     string
-	file     string // under internal/topics
+	file     string // under internal
 	old, new string
 	finding  string // a pattern for what the simulator says
+	// firstSeed saves minutes on a fault that few storms show. Any seed from there on may find it.
+	firstSeed int
 }
 
 var mutants = []mutant{
 	{
 		name: "a holder that stalls is no longer believed",
-		file: "replicator/gap.go",
-		old:  "	if !r.isAhead(c) {\n		return 0\n",
-		new:  "	if !r.isAhead(c) || c.failures >= 4 && c.Holds(r.Ledger.Last(c.ID)+1) {\n		return 0\n",
+		file: "topics/replicator/gap.go",
+		old:  "	if !r.isAhead(c) || p.spent || !r.takes(c) {\n		return 0\n",
+		new:  "	if !r.isAhead(c) || p.spent || !r.takes(c) || c.failures >= 4 && c.Holds(r.Ledger.Last(c.ID)+1) {\n		return 0\n",
 
 		finding: "is ready with lag 0, and lacks|gave up .* holds",
 	},
 	{
 		name: "a gap does not wait for a holder that stalls",
-		file: "replicator/plan.go",
+		file: "topics/replicator/plan.go",
 		old:  "		if c.Holds(next) {\n",
 		new:  "		if c.failures >= 3 && c.direct() {\n			c.Holes = c.Holes.With(stream.Range{First: next, Last: c.Last})\n		}\n		if c.Holds(next) {\n",
 
@@ -42,15 +45,16 @@ var mutants = []mutant{
 	},
 	{
 		name: "a failed fsync is forgotten",
-		file: "store/flush.go",
+		file: "topics/store/flush.go",
 		old:  "job.rewrite = job.rewrite || lostWrites",
 		new:  "",
 
-		finding: "confirmed as synced",
+		finding:   "confirmed as synced|a gap with no numbers",
+		firstSeed: 570,
 	},
 	{
 		name: "a folder is not synced",
-		file: "store/append.go",
+		file: "topics/store/append.go",
 		old:  "s.flushing.dirDirty = true",
 		new:  "",
 
@@ -58,7 +62,7 @@ var mutants = []mutant{
 	},
 	{
 		name: "messages that a publisher lost come back with no mark",
-		file: "stream/ledger.go",
+		file: "topics/stream/ledger.go",
 		old:  "s.lateFrom = r.First",
 		new:  "",
 
@@ -66,7 +70,7 @@ var mutants = []mutant{
 	},
 	{
 		name: "a cursor is only an offset after a power cut",
-		file: "store/cursor.go",
+		file: "topics/store/cursor.go",
 		old:  "c.Tag == before.Tag ||",
 		new:  "IsSelfDescribing(c.Tag) || c.Tag == before.Tag ||",
 
@@ -74,11 +78,35 @@ var mutants = []mutant{
 	},
 	{
 		name: "a lost entry is taken again as new",
-		file: "store/open.go",
+		file: "topics/store/open.go",
 		old:  "o.survey.expect(at.ID, at.Seq)",
 		new:  "_ = at",
 
 		finding: "twice|gave up|straight after",
+	},
+	{
+		name: "a write that has lost gets no grave",
+		file: "directory/values.go",
+		old:  "		d.noteLoser(old, r)\n",
+		new:  "",
+
+		finding: "came back|is back",
+	},
+	{
+		name: "a write after one from a clock that is ahead has its own time",
+		file: "directory/record/stamp.go",
+		old:  "Version{v.Generation + 1, at}",
+		new:  "Version{v.Generation, at}",
+
+		finding: "came back|is back|after the write of|has the records|lists|keeps writing",
+	},
+	{
+		name: "a member that was removed while cut off does not say that it is there",
+		file: "directory/members.go",
+		old:  "		s.member.contest(d.monitor.Now())\n",
+		new:  "",
+
+		finding: "lists",
 	},
 }
 
@@ -86,7 +114,7 @@ func TestTheSimulatorFindsEachFault(t *testing.T) {
 	for _, m := range mutants {
 		t.Run(m.name, func(t *testing.T) {
 			t.Parallel()
-			path := filepath.Join(Root(), "internal/topics", m.file)
+			path := filepath.Join(Root(), "internal", m.file)
 			source := string(Must(os.ReadFile(path)))
 			if strings.Count(source, m.old) != 1 {
 				t.Fatalf("%s has changed; find the new place of:\n%s", m.file, m.old)
@@ -94,7 +122,12 @@ func TestTheSimulatorFindsEachFault(t *testing.T) {
 			replace := map[string]string{path: File(t, strings.Replace(source, m.old, m.new, 1))}
 			overlay := File(t, string(Must(json.Marshal(map[string]any{"Replace": replace}))))
 
-			out := Cmd("go", "test", "-C", Root(), "-overlay", overlay, "./test/sim", "-run", "TestStorms", "-seeds", "1000").Fails(t, 1)
+			storms := "TestStorms"
+			if strings.HasPrefix(m.file, "directory/") {
+				storms = "TestDirectoryStorms"
+			}
+			simulator := Cmd("go", "test", "-C", Root(), "-overlay", overlay, "./test/sim", "-run", storms)
+			out := simulator.With("-seed", strconv.Itoa(max(m.firstSeed, 1)), "-seeds", "1000").Fails(t, 1)
 			found := regexp.MustCompile(`seed \d+: [^;]*(` + m.finding + `)[^;]*`).FindString(out)
 			if found == "" {
 				t.Fatalf("it should find %q:\n%s", m.finding, out)

@@ -72,7 +72,7 @@ func TestTheReadme(t *testing.T) {
 	run := Cmd("unshare", "--net", "--pid", "--fork", "--kill-child", "sh", "-ec", "ip link set lo up\n"+script+"git status --short")
 	run.Dir = dir
 	out := run.Run(t)
-	Contains(t, out, " 0 lost", "\nhello\n", "in use")
+	Contains(t, out, " 0 lost", "\nhello\n", "b     alive")
 	Lacks(t, out, "??") // the secret must not be left for a commit to take
 }
 

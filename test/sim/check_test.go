@@ -200,6 +200,9 @@ func (d *daemon) check() {
 	if stats.Disk.Failing != nil && !d.node.disk.faulted && d.node.disk.damages == 0 {
 		d.fail("%s says that a sound disk is failing: %v", d.node.name, stats.Disk.Failing)
 	}
+	if len(stats.Forks)+len(stats.Declined) > 0 && !d.anyLiar {
+		d.fail("%s blames an honest publisher: %v %v", d.node.name, stats.Forks, stats.Declined)
+	}
 	d.caughtUp = d.caughtUp || d.engine.CaughtUp()
 	d.observe()
 	if d.caughtUp {

@@ -7,6 +7,9 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/muster/muster/internal/access"
 	"github.com/muster/muster/internal/mesh/link"
 	"github.com/muster/muster/internal/mesh/membership"
 	. "github.com/muster/muster/internal/testkit"
@@ -28,7 +31,8 @@ type daemon struct {
 	ctx    context.Context // ends when it is killed
 	cancel context.CancelFunc
 	engine *topic.Engine
-	topic  *topic.Topic
+	topic  *topic.Topic // nil at a bystander
+	listing
 
 	stopReading context.CancelFunc
 	caughtUp    bool                 // it has been ready
@@ -41,9 +45,17 @@ func startDaemon(n *node) *daemon {
 	d.ctx, d.cancel = context.WithCancel(context.Background())
 	n.disk.process = d.process
 	cfg := topic.Config{
-		Dir: "/data", Key: n.key, Self: n.id, Topics: []string{topicName}, Retention: n.retention, GapAfter: gapAfter,
+		Dir: "/data", Key: n.key, Self: n.id, Topics: []string{topicName},
+		Rule:       func(string) topic.Rule { return topic.Rule{Retention: n.retention, GapAfter: gapAfter} },
 		OnProgress: func() {}, OnStall: func() {}, OnTrouble: d.trouble,
 		FS: n.disk.Mount(), Scheduler: d.process, Clock: d.Now,
+	}
+	if n.bystander {
+		cfg.Topics = nil
+	}
+	if d.wary {
+		policy := access.NewPolicy(access.Trust{Self: n.id, Authorities: []peer.ID{"authority"}, Strangers: true}, nil, nil)
+		cfg.Policy = func() *access.Policy { return policy }
 	}
 	d.Go(func() { d.run(cfg) })
 	return d
@@ -57,10 +69,18 @@ func (d *daemon) run(cfg topic.Config) {
 			d.sleep(time.Second)
 		}
 	}
+	if d.directories != nil && !d.dead {
+		d.engine.SetComplete(map[string]bool{})
+		d.openDirectory(cfg.FS)
+		defer d.directory.Close()
+		d.announce(nil)
+	}
 	if !d.dead {
-		d.topic = Must(d.engine.Follow(topicName))
 		d.node.join()
-		d.Go(func() { d.node.app.read(d) })
+		if !d.node.bystander {
+			d.topic = Must(d.engine.Follow(topicName))
+			d.Go(func() { d.node.app.read(d) })
+		}
 		d.Wait(d.ctx, nil, time.Time{})
 	}
 	if d.engine != nil {
@@ -83,7 +103,7 @@ func (d *daemon) trouble(code, _, message string) {
 	if strings.Contains(message, "lost in several places") && d.node.disk.damages > 1 {
 		d.node.disk.ruined = true
 	}
-	if code == topic.TroubleForged && !d.anyLiar {
+	if (code == topic.TroubleForged || code == topic.TroubleBadSeal) && !d.anyLiar {
 		d.fail("%s blames an honest peer: %s", d.node.name, message)
 	}
 	if (code == topic.TroubleDamage || code == topic.TroubleReset) && !d.node.disk.mayBeDamaged() {
@@ -91,13 +111,23 @@ func (d *daemon) trouble(code, _, message string) {
 	}
 }
 
-func (d *daemon) setMembers(s membership.Summary) {
+func (d *daemon) setMembers(m *membership.Machine) {
+	s := m.Summary()
 	d.engine.SetMembers(s.Members, s.Absent)
+	if d.directories != nil {
+		d.setNeighbours(s, m.Neighbours())
+	}
 	d.stir()
 }
 
 func (d *daemon) serve(e *end) {
 	e.conn = newConn(e, d.process)
+	if d.directories != nil {
+		d.serveDirectory(e)
+	}
+	if d.node.bystander && e.other.owner.bystander {
+		return // neither has a topic to speak of
+	}
 	d.Go(func() {
 		err := d.engine.Serve(d.ctx, replicator.Source{Peer: e.peer, Link: e.link}, e.conn, func() {})
 		if errors.Is(err, topic.ErrProtocol) {

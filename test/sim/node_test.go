@@ -32,6 +32,10 @@ type node struct {
 	app  *application
 	lies lies
 
+	bystander bool          // it does not follow the topic
+	skew      time.Duration // of the wall clock that its directory reads
+	awayUntil time.Time
+
 	up      bool
 	nonce   uint64
 	machine *membership.Machine
@@ -55,6 +59,7 @@ type end struct {
 	clear time.Time // when what has been sent will have arrived
 	since time.Time
 	conn  *conn
+	pipe  *pipe // nil if there is no directory
 }
 
 // start starts the process. It joins the network once its engine has opened.
@@ -147,7 +152,7 @@ func (n *node) step() {
 			}
 		}
 	}
-	n.daemon.setMembers(n.machine.Summary())
+	n.daemon.setMembers(n.machine)
 	n.stepBy(n.now.Add(max(n.machine.Wake().Sub(n.now), n.grain)))
 }
 
@@ -190,7 +195,7 @@ func (n *node) attach(to *node, outbound bool) *end {
 	} else {
 		n.ends = slices.Insert(n.ends, i, e)
 	}
-	n.tell(membership.Linked{Info: link.Info{Member: e.member(), Nonce: to.nonce, Via: to.addr, Outbound: outbound}})
+	n.tell(membership.Linked{Info: link.Info{Member: e.member(), Nonce: to.nonce, Via: to.addr, Outbound: outbound, Directory: true}})
 	n.gossip()
 	return e
 }
@@ -200,6 +205,9 @@ func (e *end) member() link.Member { return link.Member{ID: e.peer, Addrs: []add
 func (e *end) drop() {
 	e.open = false
 	e.conn.hangUp()
+	if e.pipe != nil {
+		_ = e.pipe.Reset() // never fails
+	}
 }
 
 func (e *end) close(why link.End) {

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/muster/muster/internal/topics/sched"
+	"github.com/muster/muster/internal/sched"
 )
 
 // process is the scheduler of one run of one node. Its goroutines are coroutines,
@@ -24,11 +24,12 @@ type goroutine struct {
 	resume func() (struct{}, bool)
 	yield  func(struct{}) bool
 
-	// What it waits for; nothing, if it has not begun.
+	// What it waits for; nothing, if it has not begun or was parked.
 	ctx      context.Context
 	ready    <-chan struct{}
 	deadline time.Time
 	received bool
+	alarm    time.Time // the earliest in the world's queue for it
 }
 
 func (p *process) Now() time.Time { return p.now }
@@ -48,20 +49,62 @@ func (p *process) Wait(ctx context.Context, ready <-chan struct{}, deadline time
 	g := p.running
 	g.ctx, g.ready, g.deadline, g.received = ctx, ready, deadline, false
 	if !deadline.IsZero() {
-		p.at(deadline, p.stir)
+		p.setAlarm(g)
 	}
 	p.waiting = append(p.waiting, g)
 	g.yield(struct{}{})
 	return g.received
 }
 
+// setAlarm sees to it that a goroutine is woken at its deadline. Most waits end before
+// theirs, so one alarm serves many, or the queue would be full of idle ones.
+func (p *process) setAlarm(g *goroutine) {
+	at := g.deadline
+	if !g.alarm.IsZero() && !at.Before(g.alarm) {
+		return
+	}
+	g.alarm = at
+	p.at(at, func() {
+		if !g.alarm.Equal(at) {
+			return
+		}
+		g.alarm = time.Time{}
+		if g.deadline.After(p.now) {
+			p.setAlarm(g)
+		} else {
+			p.stir()
+		}
+	})
+}
+
 func (p *process) sleep(d time.Duration) { p.Wait(context.Background(), nil, p.now.Add(d)) }
 
 // stir says that something has happened which a goroutine may be waiting for.
 func (p *process) stir() {
-	if !p.stirred {
-		p.stirred = true
+	if p.stirred {
+		return
+	}
+	p.stirred = true
+	if p.lag == 0 {
 		p.world.stirred = append(p.world.stirred, p)
+		return
+	}
+	p.after(p.lag, func() { p.world.stirred = append(p.world.stirred, p) })
+}
+
+// park takes the running goroutine out of those that are polled, until it is given to resume.
+func (p *process) park(parked **goroutine) {
+	g := p.running
+	g.ctx = nil
+	*parked = g
+	g.yield(struct{}{})
+}
+
+func (p *process) resume(parked **goroutine) {
+	if *parked != nil {
+		p.waiting = append(p.waiting, *parked)
+		*parked = nil
+		p.stir()
 	}
 }
 

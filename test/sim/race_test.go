@@ -3,4 +3,4 @@
 package sim
 
 // The simulator runs one goroutine at a time, so the race detector only makes it slow.
-func init() { *seeds, *size = 4, 12 }
+func init() { *seeds, *size = 2, 12 }

@@ -19,6 +19,7 @@ var (
 )
 
 func TestStorms(t *testing.T) {
+	t.Parallel()
 	var total facts
 	synced := 0
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
@@ -42,6 +43,7 @@ func TestStorms(t *testing.T) {
 }
 
 func TestASeedReplaysExactly(t *testing.T) {
+	t.Parallel()
 	trace := func(seed uint64) uint64 { return storm(seed).trace.Sum64() }
 	for seed := range min(*seeds, 16) {
 		Equal(t, trace(seed), trace(seed))
@@ -63,6 +65,7 @@ func (w *world) reach() int {
 }
 
 func TestALargeClusterConvergesAndHeals(t *testing.T) {
+	t.Parallel()
 	w := newWorld(*firstSeed, *size)
 	defer w.end()
 	w.grain = 100 * time.Millisecond

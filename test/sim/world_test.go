@@ -1,7 +1,8 @@
 // Package sim runs many nodes in virtual time. Each has the real membership machine
 // and the real topic engine, with its store, replicator, publisher, sessions and
-// readers. Only the network, the disk and the scheduler are simulated. One seed
-// decides every delay, fault and switch between goroutines, so it replays a run exactly.
+// readers. In some runs it has the real directory and router too. Only the network,
+// the disk and the scheduler are simulated. One seed decides every delay, fault and
+// switch between goroutines, so it replays a run exactly.
 package sim
 
 import (
@@ -31,11 +32,17 @@ type world struct {
 	nodes  []*node
 	byAddr map[netip.Addr]*node
 	grain  time.Duration // a node takes its events this often at most
+	// lag is how long a process takes to notice anything. It makes a large run much cheaper.
+	lag time.Duration
 
 	loss    float64
 	dnsDown bool
 
-	retention store.Retention
+	// wary nodes have an authority, so they check every signature and look for forks.
+	wary bool
+
+	retention   store.Retention
+	directories *directories
 	facts
 	err error // the first broken promise
 }
@@ -64,6 +71,7 @@ func newWorld(seed uint64, size int) *world {
 	w := &world{
 		rand: rand.New(rand.NewPCG(seed, 0)), now: beginning, trace: fnv.New64a(), grain: time.Millisecond,
 		byAddr: map[netip.Addr]*node{}, retention: store.Retention{For: time.Hour, Bytes: 128 << 10}, facts: newFacts(),
+		wary: seed%4 == 3,
 	}
 	for i := range size {
 		n := &node{world: w, name: fmt.Sprint("n", i)}

@@ -3,45 +3,57 @@
 package swarm
 
 import (
-	"context"
 	"fmt"
-	"net"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/muster/muster/internal/client"
-	"github.com/muster/muster/internal/daemon/swarm"
 	"github.com/muster/muster/internal/demo/traffic"
 	. "github.com/muster/muster/internal/testkit"
 )
 
 const (
 	base  = "muster:base"
-	tag   = "muster:app" // every upgrade rebuilds this one tag
-	token = "the-token-of-the-test"
+	token = "the-token-of-the-test-which-is-its-secret-too"
 )
 
 func TestSwarm(t *testing.T) {
-	engines := startEngines(t, 3)
-	nowhere := &engine{env: []string{"DOCKER_HOST=unix://" + t.TempDir() + "/none"}}
-	nowhere.muster("deploy", "x", "--image", base).Fails(t, 1, "no Docker engine answers")
+	site := newSite(t)
+	engines := []*engine{site.startEngine(t, !*installed), site.startEngine(t, !*installed), site.startEngine(t, !*installed)}
+	engines[0].withEnv("DOCKER_HOST=unix://"+t.TempDir()+"/none").muster("deploy", "x", "--image", base).Fails(t, 1, "no Docker engine answers")
 	engines[0].muster("deploy", "x", "--image", base).Fails(t, 1, "docker swarm init")
 
-	c := formSwarm(t, engines)
+	c := formSwarm(t, site, engines)
+	t.Log(c.docker("info", "--format", "Docker {{.ServerVersion}}, {{.Driver}} {{.DriverStatus}}").Run(t))
 	c.run(filepath.Join(Root(), "deploy/image.sh"), base).Run(t)
 	t.Run("refusals", c.testRefusals)
 	c.spread(t, base)
-	t.Run("upgrade", c.testUpgrade)
-	t.Run("rotation", c.testRotation)
-	t.Run("recovery", c.testRecovery)
-	t.Run("stack file", c.testStackFile)
-	t.Run("global", c.testGlobal)
-	t.Run("own image", c.testOwnImage)
-	t.Run("compose", c.testCompose)
+	c.startRegistry(t, registry)
+	for _, name := range []string{"muster-secret", "muster-token"} {
+		c.docker("secret", "create", name, "-").Fed(token).Run(t)
+	}
+
+	// Each of these has its own stack and its own tags, and waits on the clock for most of its time.
+	t.Run("stacks", func(t *testing.T) {
+		for name, test := range map[string]func(*testing.T){
+			"operator": c.testOperator, "upgrade": c.testUpgrade, "replicas": c.testReplicas, "registry": c.testRegistry,
+			"everyday": c.testEveryday, "manager": c.testManager, "rebuild": c.testRebuild, "shapes": c.testShapes,
+			"rotation": c.testRotation, "recovery": c.testRecovery, "stack file": c.testStackFile, "global": c.testGlobal,
+			"own image": c.testOwnImage, "compose": c.testCompose, "long log": c.testLongLog, "mishaps": c.testMishaps,
+			"hung node": c.testHungNode, "false start": c.testFalseStart,
+		} {
+			t.Run(name, func(t *testing.T) {
+				t.Parallel()
+				test(t)
+			})
+		}
+	})
+	t.Run("committee", c.testCommittee) // it needs both cores
+	t.Run("mixed stores", c.testMixedStores)
 }
 
 func (c cluster) testRefusals(t *testing.T) {
@@ -56,44 +68,21 @@ func (c cluster) testRefusals(t *testing.T) {
 	here.With("--secret", "none-such").Fails(t, 1, "no secret")
 	here.With("--env", "MUSTER_SECRET_FILE=/nothing").Fails(t, 1, "| muster: --secret-file", "removed again")
 	c.muster("upgrade", "x", "--image", base).Fails(t, 1, "no Muster node")
+	c.muster("upgrade", "x", "--image", base, "--service", "").Fails(t, 2, "--service is empty")
+	c.muster("set", "x", "A=1", "--service", ",").Fails(t, 2, "--service is empty")
+	c.muster("set", "x", "MUSTER_RETAIN_FOR =2h").Fails(t, 2, "has a space")
+	c.muster("set", "x", "muster_retain_for=2h").Fails(t, 2, "write MUSTER_RETAIN_FOR")
 	Contains(t, c.muster("deploy", "x", "--image", base, "--print").Run(t), "/dns4/x_node3/udp/4001/quic-v1", "node.id==")
 	Eventually(t, func() error { left := c.objects(t); return Expect(left == before, "%s", left) })
 
 	// A context is as good as DOCKER_HOST.
-	c.docker("context", "create", "test", "--docker", "host="+strings.TrimPrefix(c.env[0], "DOCKER_HOST=")).Run(t)
-	byContext := &engine{env: []string{"DOCKER_HOST=", c.env[1], "DOCKER_CONTEXT=test"}}
-	byContext.muster("status", "x").Fails(t, 1, "no Muster node")
-}
-
-// release builds the tag anew, and returns the image's ID.
-func (c cluster) release(t *testing.T, change string) string {
-	c.derive(t, tag, "FROM "+base+"\n"+change+"\n")
-	return c.spread(t, tag)
-}
-
-// apis returns a client for each node that finds its current task, by its
-// address on its host's own bridge.
-func (c cluster) apis(t *testing.T, nodes []swarm.Node) (apis []*client.Client) {
-	for _, n := range nodes {
-		e, _ := c.container(t, n)
-		api := client.New(n.Service+":4080", token)
-		api.Transport.DialContext = func(ctx context.Context, network, _ string) (net.Conn, error) {
-			ip, err := e.bridgeAddress(ctx, n.Service)
-			if err != nil {
-				time.Sleep(100 * time.Millisecond)
-				return nil, err
-			}
-			ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
-			defer cancel()
-			return e.Dial(ctx, network, ip+":4080")
-		}
-		apis = append(apis, api)
-	}
-	return apis
+	c.docker("context", "create", "test", "--docker", "host=unix://"+c.socket).Run(t)
+	c.withEnv("DOCKER_HOST=", "DOCKER_CONTEXT=test").muster("status", "x").Fails(t, 1, "no Muster node")
 }
 
 func (c cluster) testUpgrade(t *testing.T) {
-	c.release(t, "LABEL release=1")
+	const tag = "muster:app"
+	c.release(t, tag, "LABEL release=1")
 	c.docker("secret", "create", "app_token", "-").Fed(token).Run(t)
 	deploy := c.muster("deploy", "app", "--image", tag, "--nodes", "5", "--topic", "t")
 	start := time.Now()
@@ -115,7 +104,7 @@ func (c cluster) testUpgrade(t *testing.T) {
 	flow := traffic.Start("t", 20*time.Millisecond, apis)
 	defer flow.Stop()
 	mostDown := watchDown(t, apis)
-	upgrade := c.muster("upgrade", "app", "--image", tag, "--timeout", "20s")
+	upgrade := c.muster("upgrade", "app", "--image", tag)
 	runs := func(image string) {
 		t.Helper()
 		for i, n := range c.awaitWhole(t, "app", 5) {
@@ -124,12 +113,12 @@ func (c cluster) testUpgrade(t *testing.T) {
 	}
 
 	t.Log("a good image, interrupted and carried on")
-	good := c.release(t, "LABEL release=2")
+	good := c.release(t, tag, "LABEL release=2")
 	start = time.Now()
 	interrupted := upgrade.Start(t)
-	interrupted.Err.Await(t, "app_node1: replacing")
+	awaitOutput(t, interrupted, "app_node1: replacing")
 	upgrade.Fails(t, 1, "another deploy or upgrade")
-	interrupted.Err.Await(t, "app_node3: replacing")
+	awaitOutput(t, interrupted, "app_node3: replacing")
 	time.Sleep(time.Second) // so that the node is down just then
 	Check(t, interrupted.Process.Signal(os.Interrupt))
 	Contains(t, interrupted.Exits(t, 1), "carry on")
@@ -146,7 +135,7 @@ func (c cluster) testUpgrade(t *testing.T) {
 	Contains(t, upgrade.Start(t).Exits(t, 0), "already runs")
 
 	t.Log("an image that crashes")
-	c.release(t, `CMD ["run", "--no-such-flag"]`)
+	c.release(t, tag, `CMD ["run", "--no-such-flag"]`)
 	upgrade.Fails(t, 1, "app_node1: the new task ended", "| muster: unknown flag", "rolled back")
 	runs(good)
 
@@ -154,59 +143,21 @@ func (c cluster) testUpgrade(t *testing.T) {
 	c.derive(t, tag, "FROM "+base+"\n"+`CMD ["run", "--cluster", "another"]`)
 	upgrade.Fails(t, 1, "missing on host2, host3")
 	c.spread(t, tag)
-	c.muster("upgrade", "app", "--image", tag, "--timeout", "10s").Fails(t, 1, "not whole within 10s", "another cluster", "rolled back")
+	c.muster("upgrade", "app", "--image", tag, "--timeout", "20s").Fails(t, 1, "not whole within 20s", "another cluster", "rolled back")
 	runs(good)
 
-	ctx, cancel := context.WithTimeout(t.Context(), slow)
-	defer cancel()
-	tally, err := flow.Finish(ctx)
-	Check(t, err)
-	t.Log(tally)
+	requireNoLoss(t, flow)
 	Equal(t, mostDown(), 1)
 
 	t.Log("a cluster that is not whole")
 	e, id := c.container(t, c.status(t, "app")[4])
 	e.docker("pause", id).Run(t)
 	Eventually(t, func() error { return Expect(c.status(t, "app")[0].Connected == 3, "the paused node is not missed") })
-	c.release(t, "LABEL release=3")
+	c.release(t, tag, "LABEL release=3")
 	upgrade.Fails(t, 1, "not whole")
 	_, _ = e.docker("unpause", id).Try(t) // Swarm may have replaced it by now
 	for _, n := range c.status(t, "app") {
 		Equal(t, n.Image, good)
-	}
-}
-
-// watchDown returns a function that ends the watch, and gives the most nodes
-// that were ever unready at once.
-func watchDown(t *testing.T, apis []*client.Client) func() int {
-	ctx, stop := context.WithCancel(t.Context())
-	result := make(chan int, 1)
-	go func() {
-		most := 0
-		for ; ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
-			down := make(chan int)
-			for _, api := range apis {
-				go func() {
-					try, cancel := context.WithTimeout(t.Context(), 2*time.Second)
-					defer cancel()
-					if _, err := api.Get(try, "/readyz"); err != nil {
-						down <- 1
-					} else {
-						down <- 0
-					}
-				}()
-			}
-			sum := 0
-			for range apis {
-				sum += <-down
-			}
-			most = max(most, sum)
-		}
-		result <- most
-	}()
-	return func() int {
-		stop()
-		return <-result
 	}
 }
 
@@ -231,7 +182,9 @@ func (c cluster) testRotation(t *testing.T) {
 
 func (c cluster) testRecovery(t *testing.T) {
 	Long(t)
-	good := c.release(t, "LABEL release=3b")
+	const tag = "muster:late"
+	Long(t)
+	good := c.release(t, tag, "LABEL release=3b")
 	deploy := c.muster("deploy", "late", "--image", tag, "--nodes", "2")
 	defer c.remove(t, "late")
 
@@ -243,15 +196,15 @@ func (c cluster) testRecovery(t *testing.T) {
 	deploy.Run(t)
 
 	t.Log("a node that dies after its turn, in a resumed upgrade, rolls all back")
-	c.release(t, "LABEL release=3c")
+	c.release(t, tag, "LABEL release=3c")
 	upgrade := c.muster("upgrade", "late", "--image", tag)
 	first := upgrade.Start(t)
-	first.Err.Await(t, "late_node2: replacing")
+	awaitOutput(t, first, "late_node2: replacing")
 	Check(t, first.Process.Signal(os.Interrupt))
 	first.Exits(t, 1)
 	e, id := c.container(t, c.status(t, "late")[0])
 	second := upgrade.Start(t)
-	second.Err.Await(t, "(2 of 2)")
+	awaitOutput(t, second, "(2 of 2)")
 	e.docker("kill", id).Run(t)
 	Contains(t, second.Exits(t, 1), "late_node1: the new task ended", "rolled back")
 	for _, n := range c.awaitWhole(t, "late", 2) {
@@ -259,19 +212,18 @@ func (c cluster) testRecovery(t *testing.T) {
 	}
 }
 
-func (c cluster) stackDeploy(file, stack string, env ...string) Command {
+func (c cluster) stackDeploy(file, stack, tag string, env ...string) Command {
 	cmd := c.docker("stack", "deploy", "--resolve-image", "never", "--compose-file", file, stack)
-	cmd.Env = append(append(env, "MUSTER_IMAGE="+tag), cmd.Env...)
+	cmd.Env = slices.Concat(cmd.Env, env, []string{"MUSTER_IMAGE=" + tag})
 	return cmd
 }
 
 // testStackFile also shows the trouble that docs/swarm.md explains.
 func (c cluster) testStackFile(t *testing.T) {
-	c.release(t, "LABEL release=4")
-	for _, name := range []string{"muster-secret", "muster-token"} {
-		c.docker("secret", "create", name, "-").Fed(Cmd(Binary("muster"), "secret").Run(t)).Run(t)
-	}
-	deploy := c.stackDeploy(filepath.Join(Root(), "deploy/stack.yml"), "plain", "NODE2_AT=node.hostname==host2", "NODE3_AT=node.hostname==host3")
+	Long(t)
+	const tag = "muster:plain"
+	c.release(t, tag, "LABEL release=4")
+	deploy := c.stackDeploy(filepath.Join(Root(), "deploy/stack.yml"), "plain", tag, "NODE2_AT=node.hostname==host2", "NODE3_AT=node.hostname==host3")
 	deploy.Run(t)
 	defer c.remove(t, "plain")
 	nodes := c.awaitWhole(t, "plain", 3)
@@ -279,8 +231,8 @@ func (c cluster) testStackFile(t *testing.T) {
 	c.docker("service", "logs", "--follow", "plain_reader").Start(t).Out.Await(t, "for the application")
 
 	t.Log("after a rebuild under the same tag, docker stack deploy replaces nothing")
-	old := c.docker("image", "inspect", "--format", "{{.Id}}", tag).Run(t)
-	c.release(t, `CMD ["run", "--no-such-flag"]`)
+	old := c.imageID(t, tag)
+	c.release(t, tag, `CMD ["run", "--no-such-flag"]`)
 	Contains(t, deploy.Run(t), "Updating service plain_node1")
 	time.Sleep(3 * time.Second)
 	for i, n := range c.status(t, "plain") {
@@ -305,24 +257,26 @@ func (c cluster) testStackFile(t *testing.T) {
 	theirs.Err.Await(t, "node started")
 	ours.Out.Await(t, "node started")
 	c.docker("service", "rm", "plain_node3").Run(t)
-	c.release(t, "LABEL release=4b")
+	c.release(t, tag, "LABEL release=4b")
 	deploy.Run(t)
 	c.awaitWhole(t, "plain", 3)
 	Eventually(t, func() error { return Expect(strings.Count(ours.Out.String(), "node started") >= 4, "%s", &ours.Out) })
 	Equal(t, strings.Count(theirs.Err.String(), "node started"), 1)
 
 	t.Log("an update that names the image's ID replaces the task")
-	id := c.docker("image", "inspect", "--format", "{{.Id}}", tag).Run(t)
+	id := c.imageID(t, tag)
 	c.docker("service", "update", "--detach", "--no-resolve-image", "--image", id, "plain_node1").Run(t)
 	Within(t, slow, func() error { n := c.status(t, "plain")[0]; return Expect(n.Ready && n.Image == id, "%+v", n) })
 }
 
 func (c cluster) testGlobal(t *testing.T) {
-	c.release(t, "LABEL release=5")
+	Long(t)
+	const tag = "muster:global"
+	c.release(t, tag, "LABEL release=5")
 	for _, e := range c.engines {
 		c.docker("node", "update", "--label-add", "muster=true", e.name).Run(t)
 	}
-	c.stackDeploy(filepath.Join(Root(), "deploy/stack-global.yml"), "global").Run(t)
+	c.stackDeploy(filepath.Join(Root(), "deploy/stack-global.yml"), "global", tag).Run(t)
 	defer c.remove(t, "global")
 	ids := func() (all map[string]string) {
 		all = map[string]string{}
@@ -333,9 +287,9 @@ func (c cluster) testGlobal(t *testing.T) {
 	}
 	before := ids()
 	c.docker("service", "update", "--detach", "--update-delay", "1s", "global_node").Run(t)
-	good := c.release(t, "LABEL release=6")
+	good := c.release(t, tag, "LABEL release=6")
 	c.muster("upgrade", "global", "--image", tag).Run(t)
-	c.release(t, `CMD ["run", "--no-such-flag"]`)
+	c.release(t, tag, `CMD ["run", "--no-such-flag"]`)
 	c.muster("upgrade", "global", "--image", tag).Fails(t, 1, "unknown flag", "rolled back")
 	Equal(t, fmt.Sprint(ids()), fmt.Sprint(before))
 	for _, n := range c.status(t, "global") {
@@ -346,15 +300,17 @@ func (c cluster) testGlobal(t *testing.T) {
 // testOwnImage upgrades a program that embeds the library, and has no HTTP API,
 // no health check and no muster binary. The stack comes from --print.
 func (c cluster) testOwnImage(t *testing.T) {
+	Long(t)
+	const tag = "muster:own"
 	build := func(release int) string {
-		c.derive(t, tag, fmt.Sprintf("FROM scratch\nCOPY actor /\nLABEL release=%d\nENTRYPOINT [\"/actor\"]\n", release), "actor")
+		c.derive(t, tag, fmt.Sprintf("FROM scratch\nCOPY actor /\nLABEL release=%d\nENTRYPOINT [\"/actor\"]\n", release), Binary("actor"))
 		return c.spread(t, tag)
 	}
 	build(1)
 	for _, name := range []string{"own_secret", "own_token"} {
 		c.docker("secret", "create", name, "-").Fed(Cmd(Binary("muster"), "secret").Run(t)).Run(t)
 	}
-	c.stackDeploy(File(t, c.muster("deploy", "own", "--image", tag, "--nodes", "2", "--print").Run(t)), "own").Run(t)
+	c.stackDeploy(File(t, c.muster("deploy", "own", "--image", tag, "--nodes", "2", "--print").Run(t)), "own", tag).Run(t)
 	defer c.remove(t, "own")
 	before := c.awaitWhole(t, "own", 2)
 	next := build(2)

@@ -6,8 +6,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -43,18 +45,39 @@ func Main(args []string) int {
 		return 0
 	}
 	if _, shown := errors.AsType[reported](err); !shown {
-		for i, line := range strings.Split(strings.TrimSpace(err.Error()), "\n") {
-			prefix := "  "
-			if i == 0 {
-				prefix = "muster: "
-			}
-			fmt.Fprintln(os.Stderr, prefix+text.Printable(strings.ReplaceAll(line, "\t", " ")))
-		}
+		printError(os.Stderr, err, args)
 	}
 	if _, usage := errors.AsType[usageError](err); usage || !started {
 		return 2
 	}
 	return 1
+}
+
+// printError shows an error to a person. args is the command line.
+func printError(w io.Writer, err error, args []string) {
+	for i, line := range strings.Split(describe(err, args), "\n") {
+		prefix := "  "
+		if i == 0 {
+			prefix = "muster: "
+		}
+		fmt.Fprintln(w, prefix+text.Printable(strings.ReplaceAll(line, "\t", " ")))
+	}
+}
+
+// describe returns an error's text without credentials. Cobra, the system and the
+// node all quote what they were given, so this is done once more at the way out.
+func describe(err error, args []string) string {
+	message := strings.TrimSpace(err.Error())
+	// A password with a space in it is two words of the message, but one argument.
+	for _, arg := range args {
+		if strings.HasPrefix(arg, "--") {
+			_, arg, _ = strings.Cut(arg, "=")
+		}
+		if masked := text.Redact(arg); masked != arg {
+			message = strings.NewReplacer(strconv.Quote(arg), strconv.Quote(masked), arg, masked).Replace(message)
+		}
+	}
+	return text.RedactWords(message)
 }
 
 func newRoot() *cobra.Command {
@@ -74,11 +97,30 @@ func newRoot() *cobra.Command {
 		}
 	}
 	group("Run nodes", runCommand(), demoCommand(), swarmCommand())
-	group("Send and receive", pubCommand(), subCommand(), unfollowCommand(), requestCommand())
-	group("Look inside", statusCommand(), peersCommand(), doctorCommand(), healthcheckCommand(), benchCommand())
-	group("Manage peers and keys", connectCommand(), forgetCommand(), idCommand(), keygenCommand(), secretCommand())
+	group("Send and receive", pubCommand(), subCommand(), unfollowCommand(), requestCommand(), callCommand(), valueCommand(), docCommand())
+	group("Look inside", statusCommand(), membersCommand(), topicsCommand(), readersCommand(), peersCommand(), doctorCommand(), healthcheckCommand(), benchCommand())
+	group("Control the cluster", inviteCommand(), banCommand(), unbanCommand(), bansCommand(), auditCommand(), reloadCommand())
+	group("Manage peers and keys", tagCommand(), connectCommand(), forgetCommand(), idCommand(), keygenCommand(), secretCommand())
 	root.AddCommand(versionCommand())
 	return root
+}
+
+// parentCommand returns a command that only holds others. Cobra would answer one of those
+// that is misspelt with the help, and exit 0.
+func parentCommand(name, short string, children ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Short: short, FParseErrWhitelist: cobra.FParseErrWhitelist{UnknownFlags: true}}
+	cmd.AddCommand(children...)
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return cmd.Help()
+		}
+		var names []string
+		for _, child := range children {
+			names = append(names, child.Name())
+		}
+		return usagef("there is no command `%s %s`; write one of: %s", cmd.CommandPath(), args[0], strings.Join(names, ", "))
+	}
+	return cmd
 }
 
 func flagError(cmd *cobra.Command, err error) error {

@@ -1,7 +1,11 @@
 package cli
 
 import (
+	"cmp"
+	"context"
+	"errors"
 	"os"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -17,7 +21,18 @@ func demoCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return demo.Run(cmd.Context(), cmd.OutOrStdout(), self, keep)
+			// However it is ended, the demo stops its nodes and removes their folders.
+			surviveBrokenPipes()
+			ctx, stop := untilHangUp(cmd.Context())
+			defer stop()
+			ctx, cancel := untilOutputCloses(ctx)
+			defer cancel()
+			out := &watchedWriter{to: cmd.OutOrStdout(), failed: cancel}
+			err = demo.Run(ctx, out, self, keep)
+			if errors.Is(context.Cause(ctx), errOutputClosed) || errors.Is(out.err, syscall.EPIPE) {
+				return nil
+			}
+			return cmp.Or(out.err, err)
 		},
 	}
 	cmd.Flags().BoolVar(&keep, "keep", false, "leave the cluster up until Ctrl-C, and print its page's address")

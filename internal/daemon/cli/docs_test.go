@@ -28,8 +28,10 @@ func TestTheReferenceHasJustTheSettingsAndEveryCommand(t *testing.T) {
 }
 
 func TestTroubleshootingHasEveryCode(t *testing.T) {
-	source := read("../../diagnose/diagnose.go") + read("../../diagnose/topics.go") + read("../../topics/topic/engine.go")
-	codes := regexp.MustCompile(`(?:Code: |Fix = |(?:Trouble\w+|BookDamaged|BadPeer) += )"([a-z-]+)"`).FindAllStringSubmatch(source, -1)
+	source := read("../../diagnose/diagnose.go") + read("../../diagnose/topics.go") + read("../../topics/topic/engine.go") +
+		read("../../diagnose/directory.go") + read("../../diagnose/control.go") + read("../../directory/directory.go") +
+		read("../../diagnose/documents.go") + read("../../diagnose/readers.go") + read("../../documents/keeper/keeper.go")
+	codes := regexp.MustCompile(`(?:Code: |Fix = |Code, f.Fix = |(?:Trouble\w+|TooMany\w+|BookDamaged|BadPeer) += )"([a-z-]+)"`).FindAllStringSubmatch(source, -1)
 	kit.Equal(t, len(codes) > 20, true)
 	for _, code := range codes {
 		kit.Contains(t, read(filepath.Join(kit.Root(), "docs/troubleshooting.md")), "| `"+code[1]+"` |")

@@ -58,9 +58,9 @@ func undecided(s muster.Status, peers []muster.Peer) bool {
 			return true
 		}
 	}
-	// A fresh connection over TCP is still trying for QUIC.
+	// A fresh connection over TCP may still be trying for QUIC.
 	return len(s.Warnings) == 0 && slices.ContainsFunc(peers, func(p muster.Peer) bool {
-		return p.Transport == "tcp" && time.Since(p.Since) < verdictAfter
+		return p.Transport == "tcp" && p.ChosenTransport == "quic" && time.Since(p.Since) < verdictAfter
 	})
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/spf13/cobra"
 
+	"github.com/muster/muster/internal/atomicfile"
 	"github.com/muster/muster/internal/client"
 	"github.com/muster/muster/internal/datadir"
 	"github.com/muster/muster/internal/version"
@@ -29,6 +30,9 @@ func idCommand() *cobra.Command {
 		}
 		key, local := o.node.Key, set.Get("data-dir").Given() || set.Get("key-file").Given()
 		if !local || cmd.Flags().Changed("api") {
+			if err := o.findNode(set); err != nil {
+				return err
+			}
 			status, err := o.client().Status(cmd.Context())
 			if err == nil {
 				_, err = fmt.Fprintln(cmd.OutOrStdout(), status.ID)
@@ -40,7 +44,7 @@ func idCommand() *cobra.Command {
 		if key == nil {
 			var made bool
 			if key, made, err = datadir.Key(o.node.DataDir); err != nil {
-				return err
+				return datadir.Explain(o.node.DataDir, err)
 			} else if made {
 				cmd.PrintErrln("muster: made a new key in", filepath.Clean(o.node.DataDir))
 			}
@@ -60,13 +64,12 @@ func printID(cmd *cobra.Command, key crypto.PrivKey) error {
 
 func keygenCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "keygen FILE", Short: "Write a new key for --key-file, and print its ID", Args: takes(1, 1),
+		Use: "keygen FILE", Short: "Write a new key for --key-file or --authority-key, and print its ID", Args: takes(1, 1),
+		Example: "  muster keygen authority.key",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			key, err := datadir.NewKey(args[0])
-			if errors.Is(err, fs.ErrExist) {
-				return fmt.Errorf("%s exists, and a key is never overwritten; name another file", args[0])
-			} else if err != nil {
-				return fmt.Errorf("cannot write %s: %w", args[0], err)
+			if err != nil {
+				return explainCreate(args[0], err)
 			}
 			return printID(cmd, key)
 		},
@@ -75,12 +78,34 @@ func keygenCommand() *cobra.Command {
 
 func secretCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "secret", Short: "Print a new random secret, for --secret-file or --api-token-file", Args: takes(0, 0),
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		Use: "secret [FILE]", Short: "Make a random secret, for --secret-file or --api-token-file", Args: takes(0, 1),
+		Long:    "Write a random secret to a new FILE that only you can read. With no FILE, print it.",
+		Example: "  muster secret secret\n  muster secret | docker secret create muster-secret -",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 1 && args[0] != "-" {
+				return writePrivate(args[0], datadir.NewSecret())
+			}
 			_, err := fmt.Fprintln(cmd.OutOrStdout(), datadir.NewSecret())
 			return err
 		},
 	}
+}
+
+// writePrivate writes a line to a new file that only its owner can read. With the shell's >, anyone usually can.
+func writePrivate(path, line string) error {
+	return explainCreate(path, atomicfile.Create(path, []byte(line+"\n")))
+}
+
+func explainCreate(path string, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, fs.ErrExist):
+		return fmt.Errorf("%s exists, and is never overwritten; name another file", path)
+	case errors.Is(err, fs.ErrNotExist):
+		return fmt.Errorf("cannot write %s: there is no folder %s; make it first", path, filepath.Dir(path))
+	}
+	return fmt.Errorf("cannot write %s: %w", path, err)
 }
 
 func versionCommand() *cobra.Command {

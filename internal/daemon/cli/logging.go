@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"log/slog"
@@ -8,28 +9,48 @@ import (
 	golog "github.com/ipfs/go-log/v2"
 	"github.com/libp2p/go-libp2p/gologshim"
 	"go.uber.org/zap/zapcore"
+
+	"github.com/muster/muster/internal/daemon/logqueue"
 )
 
 // newLogger returns the node's logger, and sends to it what the libraries log in
 // their three ways, so that every line has the same format.
-func newLogger(w io.Writer, json bool, level slog.Level) *slog.Logger {
-	handler := func(level slog.Level) slog.Handler {
-		if json {
-			return slog.NewJSONHandler(w, &slog.HandlerOptions{Level: level})
-		}
-		return slog.NewTextHandler(w, &slog.HandlerOptions{Level: level})
-	}
-	logger := slog.New(handler(level))
+func newLogger(w io.Writer, json bool, level slog.Leveler) *slog.Logger {
+	logger := slog.New(newHandler(w, json, level))
 	slog.SetDefault(logger) // quic-go uses the log package
 
-	// libp2p warns of each stream that a stopping peer resets.
-	libraries := handler(slog.LevelError)
-	if level <= slog.LevelDebug {
-		libraries = handler(slog.LevelInfo)
-	}
+	libraries := newHandler(w, json, libraryLevel{level})
 	golog.SetPrimaryCore(zapBridge{slog.New(libraries)})
 	gologshim.SetDefaultHandler(libraries)
 	return logger
+}
+
+// libraryLevel is stricter than the node's, since libp2p warns of each stream that a stopping peer resets.
+type libraryLevel struct{ node slog.Leveler }
+
+func (l libraryLevel) Level() slog.Level {
+	if l.node.Level() <= slog.LevelDebug {
+		return slog.LevelInfo
+	}
+	return slog.LevelError
+}
+
+func newHandler(w io.Writer, json bool, level slog.Leveler) slog.Handler {
+	if json {
+		return slog.NewJSONHandler(w, &slog.HandlerOptions{Level: level})
+	}
+	return slog.NewTextHandler(w, &slog.HandlerOptions{Level: level})
+}
+
+// newLogQueue returns a writer to w that never makes the node wait. Its notice of
+// dropped lines is written at any log level.
+func newLogQueue(w io.Writer, json bool) *logqueue.Queue {
+	return logqueue.New(w, func(dropped int) []byte {
+		var line bytes.Buffer
+		logger := slog.New(newHandler(&line, json, slog.LevelWarn))
+		logger.Warn("log lines were dropped, because the log's reader stalled or a write failed", "dropped", dropped)
+		return line.Bytes()
+	})
 }
 
 // zapBridge carries Kademlia's errors over.

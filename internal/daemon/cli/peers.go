@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -14,6 +15,7 @@ import (
 	"github.com/muster/muster"
 	"github.com/muster/muster/internal/client"
 	"github.com/muster/muster/internal/daemon/setting"
+	"github.com/muster/muster/internal/text"
 )
 
 func peersCommand() *cobra.Command {
@@ -66,10 +68,16 @@ func showPeers(out *printer, list client.PeerList) {
 func forgetCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "forget PEER", Short: "Remove a peer, by ID or name, from the address book", Args: takes(1, 1),
-		Long: "Remove a peer, by ID or name, from this node's address book.\nA peer that is still running comes back.",
+		Long: "Remove a peer, by ID or name, from this node's address book. With --everywhere, remove it\n" +
+			"from the member list and the address book of every node. A peer that runs again comes back.",
 	}
+	everywhere := cmd.Flags().Bool("everywhere", false, "remove a member that has gone, on every node")
 	return withNode(cmd, func(ctx context.Context, node remote, args []string) error {
-		raw, err := node.Call(ctx, http.MethodDelete, "/v1/peers/"+client.Escape(args[0]), nil, nil)
+		route := "/v1/peers/"
+		if *everywhere {
+			route = "/v1/members/"
+		}
+		raw, err := node.Call(ctx, http.MethodDelete, route+client.Escape(args[0]), nil, nil)
 		forgotten, err := client.Decode[struct{ ID peer.ID }](raw, err)
 		if err == nil && node.json {
 			node.out.JSON(raw)
@@ -88,6 +96,12 @@ func connectCommand() *cobra.Command {
 		Long:    "Reach --need of the IDs, at any of the addresses, which take any spelling of a seed.\nWith no IDs, any member will do. With no addresses, the node uses its address book and Kademlia.",
 		Example: "  muster connect --need 2 12D3…A 12D3…B 12D3…C seeds.example.com:4001",
 	}, func(ctx context.Context, node remote, args []string) error {
+		// A comma in a password would split it, and each piece would be quoted as an address.
+		for _, value := range slices.Concat(args, ids, addresses) {
+			if text.HasCredentials(value) {
+				return usagef("%q: %w", text.Redact(value), text.ErrCredentials)
+			}
+		}
 		target := struct {
 			IDs       []string `json:"ids"`
 			Addresses []string `json:"addresses"`
@@ -103,7 +117,7 @@ func connectCommand() *cobra.Command {
 		}
 		body, _ := json.Marshal(target) // never fails
 		raw, err := node.Call(ctx, http.MethodPost, "/v1/connect", nil, body)
-		if refusal, ok := errors.AsType[*client.Error](err); ok && refusal.Status == http.StatusBadGateway {
+		if refusal, ok := errors.AsType[*client.Error](err); ok && refusal.Code == "unreachable" {
 			raw = refusal.Body
 		} else if err != nil {
 			return err

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/term"
 	"golang.org/x/text/width"
 
+	"github.com/muster/muster/internal/client"
 	"github.com/muster/muster/internal/text"
 )
 
@@ -51,7 +52,7 @@ func number[N int | uint64](n N) cell { return plain(fmt.Sprint(n)) }
 
 func state(s string) cell {
 	return cell{s, map[string]tone{
-		"connected": good, "dialing": wary, "waiting": wary, "left": wary,
+		"connected": good, "alive": good, "dialing": wary, "waiting": wary, "left": wary,
 		"failed": wrong, "rejected": wrong, "self": faint, "idle": faint, "known": faint,
 	}[s]}
 }
@@ -98,6 +99,29 @@ func (p *printer) Body(data []byte) {
 		}
 		_, _ = p.WriteString(text.Printable(strings.ReplaceAll(line, "\t", "    ")))
 	}
+}
+
+// WholeBody is Body for a command's only output. On a terminal, it ends the line.
+func (p *printer) WholeBody(data []byte) {
+	p.Body(data)
+	if p.terminal && !bytes.HasSuffix(data, []byte("\n")) {
+		p.Line()
+	}
+}
+
+// Note prints a remark at once. It is for a printer on standard error.
+func (p *printer) Note(message string) {
+	p.Linef("muster: %s", message)
+	_ = p.Flush() // there is nowhere else to report that
+}
+
+// NoteLost says that a stream from the node has broken, and will be opened again.
+func (p *printer) NoteLost(cause error) {
+	if client.FromGateway(cause) {
+		p.Note(cause.Error() + "; waiting for it")
+		return
+	}
+	p.Note("the node has gone away; waiting for it")
 }
 
 // Table prints rows in columns, under headings that spaces separate.

@@ -41,29 +41,30 @@ func borrow(o *options, cmd *cobra.Command, names ...string) (load func() (setti
 	used.Bind(cmd.Flags())
 	cmd.Flags().StringVar(&config, "config", "", "the node's YAML file, to take these settings from")
 	return func() (setting.Set, error) {
-		if err := all.Load(os.LookupEnv, cmp.Or(config, os.Getenv("MUSTER_CONFIG"))); err != nil {
+		if err := all.Load(os.LookupEnv, configPath(config)); err != nil {
 			return nil, usageError{err}
 		}
 		return used, nil
 	}
 }
 
+// configPath returns the YAML file that --config or its variable names, if any.
+func configPath(flag string) string {
+	return setting.Unquote(cmp.Or(flag, os.Getenv("MUSTER_CONFIG")))
+}
+
 func parseNodeAddress(value string) (string, error) {
 	if u, err := url.Parse(value); err == nil && strings.HasPrefix(u.Scheme, "http") && u.Host != "" {
 		return value, nil
 	}
-	address, err := parseAPI(value)
-	if err == nil && address == "" {
-		err = errors.New("the API is off, so there is no way to ask the node; give it an address")
-	}
-	return address, err
+	return parseAPI(value)
 }
 
 func (o *options) client() *client.Client {
-	if len(o.tokens) == 0 {
+	if len(o.tokens.Full) == 0 {
 		return client.New(o.api, "")
 	}
-	return client.New(o.api, o.tokens[0])
+	return client.New(o.api, o.tokens.Full[0])
 }
 
 // withNode gives cmd the flags that lead to a node, and runs run with them.
@@ -72,17 +73,30 @@ func withNode(cmd *cobra.Command, run func(ctx context.Context, node remote, arg
 	load := borrow(o, cmd, "api", "api-token-file")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON, as the HTTP API returns it")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if _, err := load(); err != nil {
+		set, err := load()
+		if err != nil {
+			return err
+		}
+		if err := o.findNode(set); err != nil {
 			return err
 		}
 		out := newPrinter(cmd.OutOrStdout())
-		err := run(cmd.Context(), remote{o.client(), asJSON, out}, args)
+		out.Reset(interruptibleWriter{cmd.Context(), cmd.OutOrStdout()})
+		err = run(cmd.Context(), remote{o.client(), asJSON, out}, args)
 		if refusal, ok := errors.AsType[*client.Error](err); ok && refusal.Code == "invalid" {
 			err = usageError{err}
 		}
 		return cmp.Or(err, out.Flush())
 	}
 	return cmd
+}
+
+// done ends a command that says nothing when it works, unless it is to print JSON.
+func (r remote) done(raw []byte, err error) error {
+	if err == nil && r.json {
+		r.out.JSON(raw)
+	}
+	return err
 }
 
 // report prints a route's reply: as it is with --json, and else through show.

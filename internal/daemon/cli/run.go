@@ -1,26 +1,21 @@
 package cli
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
-	"net/http"
-	"net/url"
 	"os"
 	"strings"
+	"time"
 
-	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/spf13/cobra"
 
 	"github.com/muster/muster"
 	"github.com/muster/muster/internal/daemon/clusterbench"
 	"github.com/muster/muster/internal/daemon/httpapi"
-	"github.com/muster/muster/internal/text"
+	"github.com/muster/muster/internal/daemon/setting"
 )
 
 func runCommand() *cobra.Command {
@@ -29,33 +24,15 @@ func runCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run",
 		Short: "Run a node",
-		Long: `Run a node until SIGTERM or SIGINT, and then drain it.
+		Long: `Run a node until SIGTERM or SIGINT, and then drain it. SIGHUP reads its files again.
 
 Each setting is a flag, a variable (--data-dir is MUSTER_DATA_DIR) and a key of
 the YAML file given with --config. Flag beats variable beats file. For a list,
 repeat the flag, or separate the items with commas, semicolons or white space.`,
-		Example: "  muster secret > secret\n  muster run --secret-file secret --seed peers.example.com",
+		Example: "  muster secret secret\n  muster run --secret-file secret --seed peers.example.com",
 		Args:    takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			err := set.Load(os.LookupEnv, cmp.Or(config, os.Getenv("MUSTER_CONFIG")))
-			if err == nil {
-				err = o.check(set)
-			}
-			notes := set.Misspelt(os.Environ())
-			logger := newLogger(os.Stderr, o.logJSON, o.logLevel)
-			if err != nil {
-				err = usagef("%w%s", err, strings.Join(append([]string{""}, notes...), "\n"))
-			} else {
-				for _, note := range notes {
-					logger.Warn(note)
-				}
-				err = o.run(cmd.Context(), logger)
-			}
-			if err != nil && o.logJSON {
-				logger.Error(err.Error())
-				return reported{err}
-			}
-			return err
+			return o.loadAndRun(cmd.Context(), set, configPath(config))
 		},
 	}
 	cmd.Flags().SortFlags = false
@@ -64,67 +41,100 @@ repeat the flag, or separate the items with commas, semicolons or white space.`,
 	return cmd
 }
 
-func (o *options) run(ctx context.Context, logger *slog.Logger) error {
+// loadAndRun sends all that it has to say through the log's queue, even its last
+// error. A direct write to a full pipe would keep the process from exiting.
+func (o *options) loadAndRun(ctx context.Context, set setting.Set, config string) error {
+	surviveBrokenPipes()
+	hangUps := catchHangUps()
+	d := &daemon{config: config, flags: set.Values(), started: o, current: o, level: new(slog.LevelVar)}
+	err := set.Load(os.LookupEnv, config)
+	if err == nil {
+		err = o.check(set)
+	}
+	notes := append(set.Misspelt(os.Environ()), set.Notes()...)
+
+	output := newLogQueue(os.Stderr, o.logJSON)
+	defer output.Close()
+	d.level.Set(o.logLevel)
+	logger := newLogger(output, o.logJSON, d.level)
+	d.logger = logger
 	o.node.Logger = logger
 	if o.reportState {
-		o.node.StateLog = os.Stderr
+		o.node.StateLog = output.States()
 	}
+
+	if err != nil {
+		err = usagef("%w%s", err, strings.Join(append([]string{""}, notes...), "\n"))
+	} else {
+		for _, note := range notes {
+			logger.Warn(note)
+		}
+		err = d.run(ctx, hangUps)
+	}
+	switch {
+	case err == nil:
+		return nil
+	case o.logJSON:
+		logger.Error(describe(err, os.Args))
+	default:
+		printError(output, err, os.Args)
+	}
+	return reported{err}
+}
+
+// settledAfter is when a node has usually met its peers.
+const settledAfter = time.Second
+
+// run starts the node, and returns once it has stopped.
+func (d *daemon) run(ctx context.Context, hangUps <-chan os.Signal) (err error) {
+	o := d.started
 	// A signal during the start is a stop like any other, just after it.
-	node, err := muster.Start(context.WithoutCancel(ctx), o.node)
+	d.node, err = muster.Start(context.WithoutCancel(ctx), o.node)
+	if bad, ok := errors.AsType[*muster.ConfigError](err); ok {
+		return usagef("--%s: %w", settingOf[bad.Field], bad.Err)
+	}
 	if err != nil {
 		return err
 	}
-	maxReply := node.Status().MaxMessageBytes
-	for name, target := range o.services {
-		node.Handle(name, forward(name, target, maxReply))
-	}
-	clusterbench.Serve(node)
+	clusterbench.Serve(d.node)
+	defer time.AfterFunc(settledAfter, func() {
+		if err := releaseStartupMemory(); err != nil {
+			d.logger.Debug("some memory of the start is kept", "reason", err)
+		}
+	}).Stop()
 	if o.api == "" {
-		<-ctx.Done()
-		return node.Close()
+		d.publishAddress("")
+		defer d.withdrawAddress()
+		return errors.Join(d.reloadUntil(ctx, hangUps, nil), d.node.Close())
 	}
 
 	listener, err := new(net.ListenConfig).Listen(context.WithoutCancel(ctx), "tcp", o.api)
 	if err != nil {
-		return errors.Join(fmt.Errorf("--api: %w; stop what holds the port, or give another", err), node.Close())
+		return errors.Join(fmt.Errorf("--api: %w; stop what holds the port, or give another", err), d.node.Close())
 	}
-	logger.Info("serving the API", "address", listener.Addr().String(), "token", len(o.tokens) > 0)
-	api, served := httpapi.New(node, o.tokens, logger), make(chan error, 1)
-	go func() { served <- api.Serve(listener) }()
-	select {
-	case <-ctx.Done():
-	case err = <-served:
-	}
+	d.publishAddress(listener.Addr().String())
+	defer d.withdrawAddress()
+	d.logger.Info("serving the API", "address", listener.Addr().String(), "token", len(o.tokens.Full) > 0)
+	d.api = httpapi.New(d.node, o.tokens, d.logger)
+	d.api.TrustProxy = o.trustProxy
+	d.api.Reload = d.reload
+	served := make(chan error, 1)
+	go func() { served <- d.api.Serve(listener) }()
 	// The API outlives the drain, so that probes see the node turn unready.
-	return errors.Join(err, node.Close(), api.Close())
+	return errors.Join(d.reloadUntil(ctx, hangUps, served), d.node.Close(), d.api.Close())
 }
 
-// forward answers requests by posting them to a URL. The transport follows no
-// redirect and uses no proxy.
-func forward(service, target string, maxReply int) muster.Handler {
-	transport := &http.Transport{MaxIdleConnsPerHost: 32}
-	return func(ctx context.Context, from peer.ID, body []byte) ([]byte, error) {
-		request, err := http.NewRequestWithContext(ctx, http.MethodPost, target, bytes.NewReader(body))
-		if err != nil {
-			return nil, errors.New("its URL is not usable")
+// reloadUntil reloads at each SIGHUP, until ctx ends or the API fails.
+func (d *daemon) reloadUntil(ctx context.Context, hangUps <-chan os.Signal, served <-chan error) error {
+	for {
+		select {
+		case <-hangUps:
+			d.logger.Info("SIGHUP: reading the settings again")
+			_, _ = d.reload() // it logs what came of it
+		case <-ctx.Done():
+			return nil
+		case err := <-served:
+			return err
 		}
-		request.Header.Set("Content-Type", "application/octet-stream")
-		request.Header.Set("Muster-From", from.String())
-		request.Header.Set("Muster-Service", url.PathEscape(service))
-		if user := request.URL.User; user != nil {
-			password, _ := user.Password()
-			request.SetBasicAuth(user.Username(), password)
-		}
-		response, err := transport.RoundTrip(request)
-		if err != nil {
-			return nil, fmt.Errorf("the program behind it did not answer: %w", err)
-		}
-		defer response.Body.Close()
-		// One byte over, so that the node refuses the reply and does not cut it.
-		reply, err := io.ReadAll(io.LimitReader(response.Body, int64(maxReply)+1))
-		if err == nil && response.StatusCode/100 != 2 {
-			return nil, fmt.Errorf("the program behind it answered %s: %s", response.Status, text.Clip(string(bytes.TrimSpace(reply)), 512))
-		}
-		return reply, err
 	}
 }

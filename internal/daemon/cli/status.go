@@ -31,6 +31,11 @@ func showStatus(out *printer, s muster.Status) {
 		{{"Peers", bold}, plain(fmt.Sprintf("%d connected, %d in the routing table", s.Connected, s.RoutingTable))},
 		{{"Addresses", bold}, plain(strings.Join(s.Addresses, "  "))},
 	})
+	if d := s.Documents; d.Count > 0 {
+		out.Line()
+		out.Line(cell{"Documents ", bold}, plain(fmt.Sprintf("%d in the cluster. This node holds %d in %s, caches %s, and has put %s of its %s.",
+			d.Count, d.Held, size(d.HeldBytes), size(d.CacheBytes), size(d.PutBytes), size(d.Quota))))
+	}
 	for _, seed := range s.Seeds {
 		out.Line()
 		showSeed(out, seed)
@@ -98,25 +103,4 @@ func showWarnings(out *printer, warnings []muster.Warning) {
 		out.Line(kind, cell{w.Code, bold}, plain(": "+w.Message))
 		out.Line(plain("       "), cell{"fix: ", faint}, plain(w.Fix))
 	}
-}
-
-func healthcheckCommand() *cobra.Command {
-	var ready bool
-	var wait durationFlag
-	cmd := withNode(&cobra.Command{Use: "healthcheck", Short: "Exit 0 if the node runs, with or without peers", Args: takes(0, 0)},
-		func(ctx context.Context, node remote, _ []string) error {
-			probe := "/healthz"
-			if ready {
-				probe = "/readyz"
-			}
-			return persist(ctx, time.Duration(wait), func() error {
-				ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
-				defer cancel()
-				_, err := node.Get(ctx, probe)
-				return err
-			})
-		})
-	cmd.Flags().BoolVar(&ready, "ready", false, "also require enough peers, and that it has caught up")
-	cmd.Flags().Var(&wait, "wait", "keep asking for this long")
-	return cmd
 }

@@ -2,11 +2,15 @@ package cli
 
 import (
 	"cmp"
-	"encoding/json"
+	"errors"
 	"fmt"
-	"strconv"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/spf13/cobra"
 
@@ -22,7 +26,7 @@ func swarmCommand() *cobra.Command {
 		Long: "Deploy, upgrade and watch a cluster in Docker Swarm. These commands reach a manager\nas the docker command does: through DOCKER_HOST, or the current context.",
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(deployCommand(), upgradeCommand(), logsCommand(), swarmStatusCommand())
+	cmd.AddCommand(deployCommand(), applyCommand(), upgradeCommand(), setCommand(), logsCommand(), swarmStatusCommand())
 	return cmd
 }
 
@@ -35,51 +39,114 @@ func onStack(cmd *cobra.Command, name string, run func(*swarm.Stack) error) erro
 	return run(stack)
 }
 
+// rolloutFlags are those of every command that changes a stack.
+type rolloutFlags struct {
+	timeout durationFlag
+	dryRun  bool
+}
+
+func (f *rolloutFlags) bind(cmd *cobra.Command, timeout time.Duration) {
+	f.timeout = durationFlag(timeout)
+	cmd.Flags().Var(&f.timeout, "timeout", "how long each task has to start, rejoin and catch up")
+	cmd.Flags().BoolVar(&f.dryRun, "dry-run", false, "print the plan, and change nothing")
+}
+
+func (f *rolloutFlags) options() swarm.Options {
+	return swarm.Options{Timeout: time.Duration(f.timeout), DryRun: f.dryRun}
+}
+
+// splitServices splits the values of --service. An empty one, as from a shell variable
+// that is not set, must not come to mean all the nodes.
+func splitServices(values *[]string) error {
+	for _, value := range *values {
+		if len(splitAll([]string{value})) == 0 {
+			return usagef("--service is empty; give a service's name, or leave the flag out to take all the nodes")
+		}
+	}
+	*values = splitAll(*values)
+	return nil
+}
+
+func printNotes(cmd *cobra.Command, notes []string) {
+	for _, note := range notes {
+		cmd.PrintErrln("muster:", text.Printable(note))
+	}
+}
+
 func deployCommand() *cobra.Command {
 	var layout swarm.Layout
 	var printOnly bool
-	timeout := durationFlag(2 * time.Minute)
+	var rollout rolloutFlags
 	cmd := &cobra.Command{
 		Use: "deploy STACK --image IMAGE", Short: "Make a cluster of one service for each node", Args: takes(1, 1),
 		Long: "Make the secret, the API token, the network, the volumes and one service for each node, and\nreturn once every node sees every other. Run it again to change the cluster, a node at a time.",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			layout.Stack, layout.Topics = args[0], splitAll(layout.Topics)
-			if err := cmp.Or(layout.Check(), checkNodeSettings(layout)); err != nil {
+			if cmd.Flags().Changed("nodes") && (layout.Nodes < 1 || layout.Nodes > swarm.MaxNodes) {
+				return usagef("--nodes %d: give 1 to %d; for more, use a global service", layout.Nodes, swarm.MaxNodes)
+			}
+			if err := cmp.Or(layout.Check(), checkTopics(layout.Topics), checkVariables(layout.Env), readLayoutTokens(&layout)); err != nil {
 				return usageError{err}
 			}
-			for _, note := range newOptions().settings().Misspelt(layout.Env) {
-				cmd.PrintErrln("muster:", text.Printable(note))
+			printNotes(cmd, newOptions().settings().Misspelt(layout.Env))
+			var err error
+			if printOnly {
+				err = printLayout(cmd, layout)
+			} else {
+				err = onStack(cmd, layout.Stack, func(s *swarm.Stack) error { return s.Deploy(cmd.Context(), layout, rollout.options()) })
 			}
-			if !printOnly {
-				return onStack(cmd, layout.Stack, func(s *swarm.Stack) error { return s.Deploy(cmd.Context(), layout, time.Duration(timeout)) })
+			if errors.Is(err, swarm.ErrNoImage) {
+				return usageError{swarm.ErrNoImage}
 			}
-			stack, err := swarm.Connect(cmd.Context(), layout.Stack, cmd.ErrOrStderr())
-			if err == nil {
-				defer stack.Close()
-			}
-			return swarm.Print(cmd.Context(), cmd.OutOrStdout(), layout, stack)
+			return err
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&layout.Image, "image", "", "the image to run")
-	flags.IntVar(&layout.Nodes, "nodes", 3, "how many nodes")
+	flags.StringVar(&layout.Image, "image", "", "the image to run; a stack that exists keeps its own without it")
+	flags.IntVar(&layout.Nodes, "nodes", 0, "how many nodes (default: as many as the stack has, or 3)")
 	flags.StringArrayVar(&layout.Topics, "topic", nil, "a topic for every node to follow")
 	flags.StringArrayVar(&layout.Env, "env", nil, "NAME=VALUE for every node, such as MUSTER_RETAIN_FOR=2h")
 	flags.StringVar(&layout.Network, "network", "", "an existing overlay network, in place of the stack's own")
 	flags.StringVar(&layout.Secret, "secret", "", "an existing Docker secret, in place of the stack's own")
 	flags.StringArrayVar(&layout.Constraints, "constraint", nil, "which hosts may get a node, such as node.labels.muster==true")
 	flags.BoolVar(&printOnly, "print", false, "write the stack file, and change nothing")
-	flags.Var(&timeout, "timeout", "how long a node has to join")
+	flags.IntVar(&layout.APIPort, "api-port", 0, "publish the API and the page on this port of each node's host")
+	flags.StringVar(&layout.TokenFile, "api-token-file", "", "a file with your own token for the API, in place of one that is made up")
+	rollout.bind(cmd, 2*time.Minute)
 	return cmd
 }
 
-// checkNodeSettings refuses what each node would, before anything is made.
-func checkNodeSettings(layout swarm.Layout) error {
-	for _, name := range layout.Topics {
+// printLayout needs no manager, but picks the hosts if one answers.
+func printLayout(cmd *cobra.Command, layout swarm.Layout) error {
+	stack, err := swarm.Connect(cmd.Context(), layout.Stack, cmd.ErrOrStderr())
+	if err == nil {
+		defer stack.Close()
+	}
+	return swarm.Print(cmd.Context(), cmd.OutOrStdout(), layout, stack)
+}
+
+func readLayoutTokens(layout *swarm.Layout) (err error) {
+	if layout.TokenFile == "" {
+		return nil
+	}
+	if layout.Tokens, err = discreetly(readTokens, secretMaker)(layout.TokenFile); err != nil {
+		return fmt.Errorf("--api-token-file: %w", err)
+	}
+	layout.TokenFile, err = filepath.Abs(layout.TokenFile)
+	return err
+}
+
+func checkTopics(names []string) error {
+	for _, name := range names {
 		if err := topic.CheckName(name); err != nil {
 			return fmt.Errorf("--topic: %w", err)
 		}
 	}
+	return nil
+}
+
+// checkVariables refuses what each node would, before anything is changed.
+func checkVariables(variables []string) error {
 	set := newOptions().settings()
 	for _, s := range set {
 		if s.Kind == setting.Path { // the files are in the containers
@@ -87,7 +154,7 @@ func checkNodeSettings(layout swarm.Layout) error {
 		}
 	}
 	return set.Load(func(name string) (value string, found bool) {
-		for _, v := range layout.Env {
+		for _, v := range variables {
 			if rest, ok := strings.CutPrefix(v, name+"="); ok {
 				value, found = rest, true
 			}
@@ -98,88 +165,110 @@ func checkNodeSettings(layout swarm.Layout) error {
 
 func upgradeCommand() *cobra.Command {
 	var to swarm.Release
-	timeout := durationFlag(time.Minute)
+	var rollout rolloutFlags
 	cmd := &cobra.Command{
-		Use: "upgrade STACK --image IMAGE", Short: "Move to another image, one node at a time", Args: takes(1, 1),
-		Long: "Replace one node at a time, and go on only when it has rejoined and caught up. If one does\nnot, roll back and exit 1. After Ctrl-C, run it again to carry on.",
+		Use: "upgrade STACK --image IMAGE", Short: "Move to another image, one task at a time", Args: takes(1, 1),
+		Long: "Replace one node at a time, and go on only when it has rejoined and caught up. If one does\nnot, roll back and exit 1. After Ctrl-C, run it again to carry on.\n\n" +
+			"With --service it takes an application too, whose tasks pass once they run steadily.",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if to.Services = splitAll(to.Services); to.Image == "" {
+			if to.Image == "" {
 				return usagef("--image is missing; give the image to move to")
 			}
-			return onStack(cmd, args[0], func(s *swarm.Stack) error {
-				return s.Upgrade(cmd.Context(), to, time.Duration(timeout))
-			})
+			if err := splitServices(&to.Services); err != nil {
+				return err
+			}
+			return onStack(cmd, args[0], func(s *swarm.Stack) error { return s.Upgrade(cmd.Context(), to, rollout.options()) })
 		},
 	}
 	cmd.Flags().StringVar(&to.Image, "image", "", "the image to move to; its tag may be the same as before")
 	cmd.Flags().StringVar(&to.Rollback, "rollback-image", "", "the image to roll back to, in place of the one that runs now")
-	cmd.Flags().StringArrayVar(&to.Services, "service", nil, "upgrade only this service")
-	cmd.Flags().Var(&timeout, "timeout", "how long a node has to rejoin and catch up")
+	cmd.Flags().StringArrayVar(&to.Services, "service", nil, "upgrade this service, node or not, in place of all the nodes")
+	rollout.bind(cmd, time.Minute)
 	return cmd
 }
 
-func logsCommand() *cobra.Command {
-	var follow bool
-	var tail string
+func applyCommand() *cobra.Command {
+	var paths []string
+	var prune bool
+	var rollout rolloutFlags
 	cmd := &cobra.Command{
-		Use: "logs STACK", Short: "Show the lines of the current tasks, each after its node's name", Args: takes(1, 1),
+		Use: "apply STACK -c FILE", Short: "Bring in your own stack file, one task at a time", Args: takes(1, 1),
+		Long: "Do what `docker stack deploy` does, but print a plan first, and replace one task at a time with\nthe checks and the rollback of `upgrade`. After Ctrl-C, run it again to carry on.",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if n, err := strconv.Atoi(tail); tail != "all" && (err != nil || n < 1) {
-				return usagef("--tail %q: write a number of lines, or all", tail)
+			if len(paths) == 0 {
+				return usagef("-c is missing; give the stack file, or - for standard input")
 			}
-			out := newPrinter(cmd.OutOrStdout())
-			return onStack(cmd, args[0], func(s *swarm.Stack) error {
-				return s.Logs(cmd.Context(), tail, follow, func(label, text string) {
-					_, _ = out.WriteString(out.paint(cell{label, bold}) + " | ")
-					out.Body([]byte(text + "\n"))
-					_ = out.Flush() // a closed pipe ends the process by its signal
-				})
-			})
+			if err := swarm.CheckName(args[0]); err != nil {
+				return usageError{err}
+			}
+			file, err := swarm.LoadFile(paths, cmd.InOrStdin(), os.Environ())
+			if err != nil {
+				return usageError{err}
+			}
+			return onStack(cmd, args[0], func(s *swarm.Stack) error { return s.Apply(cmd.Context(), file, prune, rollout.options()) })
 		},
 	}
-	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on, and follow each new task from its first line")
-	cmd.Flags().StringVarP(&tail, "tail", "n", "all", "how many of each task's past lines to show")
+	cmd.Flags().StringSliceVarP(&paths, "compose-file", "c", nil, "the stack file, or - for standard input; a later one overrides an earlier")
+	cmd.Flags().BoolVar(&prune, "prune", false, "remove the services that the file lacks")
+	rollout.bind(cmd, 2*time.Minute)
 	return cmd
 }
 
-func swarmStatusCommand() *cobra.Command {
-	var asJSON bool
+func setCommand() *cobra.Command {
+	var edit swarm.Variables
+	var rollout rolloutFlags
 	cmd := &cobra.Command{
-		Use: "status STACK", Short: "Show each node's image, ID, readiness and peers", Args: takes(1, 1),
+		Use: "set STACK [KEY=VALUE]...", Short: "Change variables, one node at a time, and keep all else", Args: takes(1, math.MaxInt),
+		Example: "  muster swarm set app MUSTER_RETAIN_FOR=2h --unset MUSTER_LOG_LEVEL",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return onStack(cmd, args[0], func(s *swarm.Stack) error {
-				nodes, err := s.Status(cmd.Context())
-				if err != nil {
-					return err
-				}
-				out := newPrinter(cmd.OutOrStdout())
-				if asJSON {
-					raw, _ := json.Marshal(struct { // never fails
-						Nodes []swarm.Node `json:"nodes"`
-					}{nodes})
-					out.JSON(raw)
-				} else {
-					showTasks(out, nodes)
-				}
-				return out.Flush()
-			})
+			edit.Set, edit.Unset = args[1:], splitAll(edit.Unset)
+			if err := splitServices(&edit.Services); err != nil {
+				return err
+			}
+			if err := cmp.Or(checkEdit(edit), checkVariables(edit.Set)); err != nil {
+				return usageError{err}
+			}
+			printNotes(cmd, newOptions().settings().Misspelt(edit.Set))
+			return onStack(cmd, args[0], func(s *swarm.Stack) error { return s.Set(cmd.Context(), edit, rollout.options()) })
 		},
 	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	cmd.Flags().StringArrayVar(&edit.Unset, "unset", nil, "a variable to take away")
+	cmd.Flags().StringArrayVar(&edit.Services, "service", nil, "change this service, node or not, in place of all the nodes")
+	rollout.bind(cmd, time.Minute)
 	return cmd
 }
 
-func showTasks(out *printer, nodes []swarm.Node) {
-	var rows [][]cell
-	for _, n := range nodes {
-		readiness, image := cell{"ready", good}, n.Image
-		if !n.Ready {
-			readiness = cell{n.Problem, wrong}
-		}
-		if _, digest, pinned := strings.Cut(n.Image, "sha256:"); pinned {
-			image = fmt.Sprintf("%s (%.12s)", n.Tag, digest)
-		}
-		rows = append(rows, []cell{plain(n.Service), plain(n.Host), plain(fmt.Sprintf("%.12s", n.Task)), plain(image), plain(n.ID), number(n.Connected), readiness})
+func checkEdit(edit swarm.Variables) error {
+	if len(edit.Set)+len(edit.Unset) == 0 {
+		return errors.New("nothing to change; write KEY=VALUE, or --unset KEY")
 	}
-	out.Table("SERVICE HOST TASK IMAGE ID PEERS STATE", rows)
+	names := slices.Clone(edit.Unset)
+	for i, variable := range edit.Set {
+		name, _, found := strings.Cut(variable, "=")
+		if !found || name == "" {
+			return fmt.Errorf("argument %d has no name or no =; write KEY=VALUE", i+2) // it may be a secret, so it is not shown
+		}
+		names = append(names, name)
+	}
+	for i, name := range names {
+		if strings.Contains(name, "=") {
+			return errors.New("--unset takes a name, with no value")
+		}
+		if strings.ContainsFunc(name, unicode.IsSpace) {
+			return fmt.Errorf("the name %q has a space in it; write KEY=VALUE, with none before the =", name)
+		}
+		if slices.Contains(names[:i], name) {
+			return fmt.Errorf("%s is given twice; give it once", name)
+		}
+		// As a variable, the flag's name would restart every node and change nothing.
+		for _, s := range newOptions().settings() {
+			if name == s.Name || name == s.Name+"s" {
+				return fmt.Errorf("%s is the name of a flag; its variable is %s", name, s.Variable())
+			}
+			if name != s.Variable() && strings.EqualFold(name, s.Variable()) && i >= len(edit.Unset) {
+				return fmt.Errorf("a node does not read %s; write %s", name, s.Variable())
+			}
+		}
+	}
+	return nil
 }

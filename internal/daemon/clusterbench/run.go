@@ -133,7 +133,7 @@ func (r *run) renew(ctx context.Context) error {
 }
 
 func (r *run) publish(ctx context.Context, lines []byte, acks int) error {
-	_, err := r.node.Publish(ctx, client.Publication{Topic: r.topic, Body: lines, Lines: true, Acks: acks})
+	_, err := r.node.Publish(ctx, client.Publication{Topic: r.topic, Body: lines, Split: "lines", Acks: acks})
 	return errors.Join(err, r.renew(ctx))
 }
 

@@ -22,6 +22,14 @@ var (
 	picture string
 	//go:embed page.js
 	behaviour string
+	//go:embed directory.js
+	directory string
+	//go:embed control.js
+	control string
+	//go:embed documents.js
+	documents string
+	//go:embed readers.js
+	readers string
 )
 
 // assemble returns the page, and a policy under which only its own script runs.
@@ -30,7 +38,7 @@ var assemble = sync.OnceValues(func() (page, policy string) {
 		sum := sha256.Sum256([]byte(s))
 		return "'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'"
 	}
-	script := picture + behaviour
+	script := picture + behaviour + directory + control + documents + readers
 	page = strings.NewReplacer("/*style*/", style, "/*script*/", script).Replace(markup)
 	return page, "default-src 'none'; connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; " +
 		"style-src " + hash(style) + "; script-src " + hash(script)

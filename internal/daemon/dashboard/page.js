@@ -5,8 +5,10 @@ const $ = (id) => document.getElementById(id);
 const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 const clock = (time) => new Date(time).toLocaleTimeString([], { hour12: false });
 const maxFeed = 200, maxRows = 500;
-let names = new Map();
-const nameOf = (id) => (id ? names.get(id) || "…" + id.slice(-6) : "");
+let names = new Map(), memberNames = new Map();
+const nameOf = (id) => (id ? names.get(id) || memberNames.get(id) || "…" + id.slice(-6) : "");
+
+const tail = (id) => ["…" + id.slice(-8), "code"];
 
 function element(tag, text = "", className = "") {
   return Object.assign(document.createElement(tag), { textContent: text, className });
@@ -51,13 +53,30 @@ function addToFeed(feed, ...parts) {
   while (feed.children.length > maxFeed) feed.lastChild.remove();
 }
 
+// The API is below the page. A proxy may serve the page at /muster, with no final slash,
+// and a relative URL would then leave that prefix.
+const apiRoot = location.origin + location.pathname.replace(/\/*$/, "/");
+
+// showRole hides what the token has no right to, so that nothing on the page ends in a 403.
+let role = "full";
+function showRole(name) {
+  if (name === role) return;
+  role = name;
+  $("talk-card").hidden = $("values-card").hidden = $("documents-list").hidden = role === "monitor";
+  $("publish").hidden = $("message-label").hidden = role !== "full";
+  $("talk-title").textContent = role === "full" ? "Publish and watch" : "Watch";
+}
+
 async function api(path, options = {}) {
   const token = sessionStorage.getItem("token");
-  const response = await fetch(path, { ...options, headers: token ? { Authorization: "Bearer " + token } : {} });
+  const response = await fetch(apiRoot + path, { ...options, headers: token ? { Authorization: "Bearer " + token } : {} });
+  if (response.headers.has("Muster-Role")) showRole(response.headers.get("Muster-Role"));
   if (response.ok) return response;
   const body = await response.json().catch(() => ({}));
   throw Object.assign(new Error(body.error?.message ?? response.statusText), { status: response.status });
 }
+
+const getJSON = async (path) => (await api(path, { signal: AbortSignal.timeout(5000) })).json();
 
 // chunks yields the JSON lines of a stream, as many at a time as have arrived.
 async function* chunks(response) {
@@ -109,7 +128,7 @@ function show(status, peers) {
   names = new Map([status, ...peers].map((n) => [n.id, n.name]));
   document.title = `${status.name} · Muster`;
   $("name").textContent = status.name;
-  const identity = `cluster ${status.cluster} · ${status.version} · ${status.id}`;
+  const identity = `cluster ${status.cluster} · ${status.version} · ${status.id}` + (role === "full" ? "" : ` · ${role} token`);
   if ($("identity").textContent !== identity) $("identity").textContent = identity;
   showState(status.ready ? "ready" : "not ready: " + status.not_ready, status.ready ? "good" : "warn");
   showWarnings(status.warnings);
@@ -121,7 +140,7 @@ function show(status, peers) {
 
   fillTable($("peers"), ["Name", "State", "Since", "Path", "Transport", "Round trip", "Version", "Via", "ID"], peers.map((p) => [
     p.name, [p.state, p.state], ago(p.since), p.path, p.transport, p.rtt_ns ? (p.rtt_ns / 1e6).toFixed(2) + " ms" : "",
-    p.plain ? "plain peer" : p.version, [p.via, "code"], ["…" + p.id.slice(-8), "code"],
+    p.plain ? "plain peer" : p.version, [p.via, "code"], tail(p.id),
   ]), "No peer is known.");
   fillTable($("seeds"), ["Seed", "Address", "State", "Node", "Dials", "Next try", "Problem"], status.seeds.flatMap((s) => [
     ...(s.error ? [[[s.seed, "code"], "", ["unresolved", "bad"], "", "", "", s.error]] : []),
@@ -154,8 +173,7 @@ function logIn() {
 async function poll() {
   for (;;) {
     try {
-      const get = async (path) => (await api(path, { signal: AbortSignal.timeout(5000) })).json();
-      const [status, { peers }] = await Promise.all([get("v1/status"), get("v1/peers")]);
+      const [status, { peers }] = await Promise.all([getJSON("v1/status"), getJSON("v1/peers")]);
       $("login").hidden = true;
       $("main").hidden = false;
       show(status, peers);
@@ -179,7 +197,8 @@ async function followEvents() {
       for await (const events of chunks(response)) {
         for (const e of events) {
           if (e.type === "heartbeat") continue;
-          addToFeed($("events"), element("time", clock(e.time), "quiet"), element("strong", e.type, e.type), element("span", e.message ?? e.name ?? nameOf(e.peer)));
+          const about = e.member ? `${e.member.name || nameOf(e.peer)} (${e.member.state})` : e.message ?? e.name ?? nameOf(e.peer);
+          addToFeed($("events"), element("time", clock(e.time), "quiet"), element("strong", e.type, e.type), element("span", about));
         }
       }
     } catch { /* poll reports it */ }
@@ -239,6 +258,7 @@ $("talk").onsubmit = async (event) => {
   event.preventDefault();
   const topic = $("topic").value.trim();
   if (watching?.topic !== topic) await watch(topic);
+  if (role !== "full") return;
   try {
     const receipt = await (await api(topicPath(topic), { method: "POST", body: $("message").value })).json();
     say(`Published to ${topic} as number ${receipt.seq}.`);

@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -85,16 +86,25 @@ func (r patientReader) Read(p []byte) (int, error) {
 	return r.Reader.Read(p)
 }
 
+func parseTimeout(text string) (time.Duration, error) {
+	timeout, err := time.ParseDuration(cmp.Or(text, "10s"))
+	if err != nil || timeout <= 0 || timeout > maxTimeout {
+		return 0, invalid("timeout %.40q: give a time up to 10m, such as 500ms or 10s", text)
+	}
+	return timeout, nil
+}
+
 // withTimeout bounds a request's work by a timeout that its client gave.
 func withTimeout(w http.ResponseWriter, r *http.Request, text string) (context.Context, context.CancelFunc, error) {
-	timeout := 10 * time.Second
-	if text != "" {
-		var err error
-		if timeout, err = time.ParseDuration(text); err != nil || timeout <= 0 || timeout > maxTimeout {
-			return nil, nil, invalid("timeout %.40q: give a time up to 10m, such as 500ms or 10s", text)
-		}
+	timeout, err := parseTimeout(text)
+	if err != nil {
+		return nil, nil, err
 	}
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(timeout + writeTimeout))
-	ctx, cancel := context.WithTimeout(r.Context(), timeout)
+	ctx, cancel := within(w, r, timeout)
 	return ctx, cancel, nil
+}
+
+func within(w http.ResponseWriter, r *http.Request, timeout time.Duration) (context.Context, context.CancelFunc) {
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(timeout + writeTimeout))
+	return context.WithTimeout(r.Context(), timeout)
 }

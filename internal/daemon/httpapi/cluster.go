@@ -2,12 +2,18 @@ package httpapi
 
 import (
 	"encoding/json"
+	"fmt"
 	"io"
+	"maps"
 	"net/http"
+	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/muster/muster"
+	"github.com/muster/muster/internal/text"
 )
 
 func (s *Server) health(w http.ResponseWriter, _ *http.Request) { sayOK(w) }
@@ -41,10 +47,18 @@ func (s *Server) peers(w http.ResponseWriter, _ *http.Request) {
 }
 
 func (s *Server) forget(w http.ResponseWriter, r *http.Request) {
-	id, err := s.node.Lookup(r.PathValue("peer"))
+	s.remove(w, r.PathValue("peer"), s.node.Forget)
+}
+
+func (s *Server) remove(w http.ResponseWriter, nameOrID string, remove func(peer.ID) error) {
+	id, err := s.onlyNodeCalled(nameOrID)
 	if err == nil {
-		err = s.node.Forget(id)
+		err = remove(id)
 	}
+	replyWithID(w, id, err)
+}
+
+func replyWithID(w http.ResponseWriter, id peer.ID, err error) {
 	if err != nil {
 		fail(w, err)
 		return
@@ -52,6 +66,37 @@ func (s *Server) forget(w http.ResponseWriter, r *http.Request) {
 	reply(w, http.StatusOK, struct {
 		ID peer.ID `json:"id"`
 	}{id})
+}
+
+// onlyNodeCalled is Lookup with no preference for a live node. Of an old node and
+// its replacement, whoever says "forget" hardly means the live one.
+func (s *Server) onlyNodeCalled(nameOrID string) (peer.ID, error) {
+	id, err := s.node.Lookup(nameOrID)
+	if err == nil && id.String() == nameOrID {
+		return id, nil
+	}
+	states := map[peer.ID]string{}
+	for _, m := range s.node.Members() {
+		if m.Name == nameOrID {
+			states[m.ID] = m.State
+		}
+	}
+	for _, p := range s.node.Peers() {
+		if p.Name == nameOrID {
+			states[p.ID] = p.State
+		}
+	}
+	if s.node.Status().Name == nameOrID {
+		states[s.node.ID()] = "this node"
+	}
+	var namesakes []string
+	for _, id := range slices.Sorted(maps.Keys(states)) {
+		namesakes = append(namesakes, fmt.Sprintf("%s (%s)", id, states[id]))
+	}
+	if len(namesakes) > 1 {
+		return "", fmt.Errorf("%w: %q is %s; give an ID", muster.ErrAmbiguousName, nameOrID, strings.Join(namesakes, " and "))
+	}
+	return id, err
 }
 
 const maxConnectBody = 1 << 20
@@ -99,10 +144,10 @@ func (s *Server) readTarget(w http.ResponseWriter, r *http.Request) (target must
 		return target, "", invalid("there is no field id or address; write ids and addresses")
 	}
 	target = muster.Target{Addresses: in.Addresses, Need: in.Need}
-	for _, text := range in.IDs {
-		id, err := peer.Decode(text)
+	for _, given := range in.IDs {
+		id, err := peer.Decode(given)
 		if err != nil {
-			return target, "", invalid("%.80q is not a node ID; `muster id` on that node prints it", text)
+			return target, "", invalid("%.80q is not a node ID; `muster id` on that node prints it", text.Redact(given))
 		}
 		target.IDs = append(target.IDs, id)
 	}
@@ -111,12 +156,18 @@ func (s *Server) readTarget(w http.ResponseWriter, r *http.Request) (target must
 
 func (s *Server) request(w http.ResponseWriter, r *http.Request) {
 	answer, err := s.ask(w, r)
+	replyWithBytes(w, answer, err)
+}
+
+func replyWithBytes(w http.ResponseWriter, answer []byte, err error) {
 	if err != nil {
 		fail(w, err)
 		return
 	}
 	// A peer chose these bytes, so a browser must never take them for a page.
 	w.Header().Set("Content-Type", "application/octet-stream")
+	// Behind a proxy that speaks HTTP/1.0, only the length tells a whole answer from one that was cut off.
+	w.Header().Set("Content-Length", strconv.Itoa(len(answer)))
 	_, _ = w.Write(answer)
 }
 

@@ -37,8 +37,12 @@ func startNode(t testing.TB, name string, seeds ...string) *muster.Node {
 func serve(t testing.TB, tokens ...string) api { return serveNode(t, startNode(t, "a"), tokens...) }
 
 func serveNode(t testing.TB, node *muster.Node, tokens ...string) api {
+	return listen(t, New(node, Tokens{Full: tokens}, quiet))
+}
+
+func listen(t testing.TB, server *Server) api {
 	listener := Must(net.Listen("tcp", "127.0.0.1:0"))
-	a := api{New(node, tokens, quiet), t, listener.Addr().String(), new(http.Transport)}
+	a := api{server, t, listener.Addr().String(), new(http.Transport)}
 	go func() { _ = a.Serve(listener) }()
 	t.Cleanup(func() {
 		a.client.CloseIdleConnections()

@@ -49,7 +49,7 @@ func TestConnectionsAreBounded(t *testing.T) {
 
 func TestASmallBodyOfUnknownLengthTakesNoBudget(t *testing.T) {
 	a := serve(t)
-	for range 2 * bodyBudget / maxLinesBody {
+	for range 2 * bodyBudget / maxSplitBody {
 		conn := a.dial("POST /v1/topics/t?split=lines HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\nExpect: 100-continue\r\n\r\n")
 		Contains(t, Must(bufio.NewReader(conn).ReadString('\n')), "100") // the node has begun to read it
 	}
@@ -69,16 +69,16 @@ func TestALargeBodyOfUnknownLengthGivesBackWhatItDidNotNeed(t *testing.T) {
 func TestPastABudgetOnlyLargeBodiesAreRefused(t *testing.T) {
 	t.Parallel()
 	a := serve(t)
-	Equal(t, a.bodies.TryAcquire(bodyBudget) && a.lines.TryAcquire(linesBudget), true)
+	Equal(t, a.bodies.TryAcquire(bodyBudget) && a.messages.TryAcquire(messagesBudget), true)
 	post := func(body string) net.Conn {
 		return a.dial(fmt.Sprintf("POST /v1/topics/t?split=lines HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nContent-Length: %d\r\n\r\n%s", len(body), body))
 	}
-	large, many := post(strings.Repeat("x", smallBody+1)), post(strings.Repeat("\n", fewLines+1))
-	a.answers(200, "POST /v1/topics/t?split=lines", strings.Repeat("x\n", fewLines))
+	large, many := post(strings.Repeat("x", smallBody+1)), post(strings.Repeat("\n", fewMessages+1))
+	a.answers(200, "POST /v1/topics/t?split=lines", strings.Repeat("x\n", fewMessages))
 	for _, conn := range []net.Conn{large, many} {
 		Contains(t, string(Must(io.ReadAll(conn))), "503", "try again")
 	}
-	Equal(t, a.node.Status().Topics[0].Published, fewLines)
+	Equal(t, a.node.Status().Topics[0].Published, fewMessages)
 }
 
 func TestHeadersAreBounded(t *testing.T) {

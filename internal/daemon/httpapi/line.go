@@ -36,7 +36,7 @@ func (e *lineEncoder) append(buf []byte, m muster.Message) []byte {
 
 // appendHead appends all but the body and the closing brace.
 func (e *lineEncoder) appendHead(buf []byte, m muster.Message) []byte {
-	if e.source == nil || m.From != e.last.From || m.Epoch != e.last.Epoch {
+	if e.source == nil || m.From != e.last.From || m.Epoch != e.last.Epoch || m.Topic != e.last.Topic {
 		e.source = appendJSON(append(e.source[:0], `","topic":`...), m.Topic)
 		if m.From != "" || m.Gap == nil {
 			e.source = append(e.source, `,"from":"`+m.From.String()+`","epoch":"`+m.Epoch.String()+`"`...)
@@ -45,7 +45,7 @@ func (e *lineEncoder) appendHead(buf []byte, m muster.Message) []byte {
 	if !m.Time.Equal(e.last.Time) {
 		e.time = m.Time.UTC().AppendFormat(e.time[:0], time.RFC3339Nano)
 	}
-	e.last = muster.Message{From: m.From, Epoch: m.Epoch, Time: m.Time}
+	e.last = muster.Message{Topic: m.Topic, From: m.From, Epoch: m.Epoch, Time: m.Time}
 
 	if m.Gap != nil {
 		buf, _ = m.Cursor.AppendText(append(buf, `{"type":"gap","cursor":"`...))

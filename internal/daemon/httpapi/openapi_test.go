@@ -96,7 +96,33 @@ func TestRepliesMatchTheDocument(t *testing.T) {
 	check(b, 400, "POST /v1/connect", `{"need": -1}`)
 	check(b, 200, "POST /v1/peers/a/ping", "x")
 	check(b, 404, "DELETE /v1/peers/nobody", "")
-	for _, path := range []string{"/", "/healthz", "/readyz", "/metrics", "/openapi.json", "/v1/status", "/v1/peers"} {
+	check(b, 200, "PUT /v1/tags/role", "api")
+	check(b, 200, "PUT /v1/values/k?ttl=1h", "x")
+	check(b, 200, "PUT /v1/values/l", "x")
+	check(b, 200, "POST /v1/services/ping", "x")
+	check(b, 200, "POST /v1/services/ping?all=true", "x")
+	check(b, 409, "DELETE /v1/members/a", "")
+	check(b, 200, "POST /v1/documents?for=a", "x")
+	check(b, 504, "POST /v1/documents?copies=3", "y")
+	check(b, 200, "GET /v1/documents?limit=1", "")
+	check(b, 200, "GET /v1/documents/"+hashOf("x"), "")
+	check(b, 200, "DELETE /v1/documents/"+hashOf("x"), "")
+	check(b, 200, "PUT /v1/readers/r", `{"topic": "t", "cursor": ""}`)
+	check(b, 200, "GET /v1/readers", "")
+	check(b, 200, "DELETE /v1/readers/r", "")
+	gone := ID("gone").String()
+	check(b, 200, "PUT /v1/bans/"+gone+"?purge=true", "")
+	check(b, 200, "GET /v1/bans", "")
+	check(b, 200, "GET /v1/bans/a", "")
+	check(b, 200, "DELETE /v1/bans/"+gone, "")
+	check(b, 200, "GET /v1/audit", "")
+	b.Reload = func() (muster.Reloaded, error) {
+		return muster.Reloaded{Changed: []string{"tag"}, NeedsRestart: []string{}}, nil
+	}
+	check(b, 200, "POST /v1/reload", "")
+	for _, path := range []string{
+		"/", "/healthz", "/readyz", "/metrics", "/openapi.json", "/v1/status", "/v1/peers", "/v1/members", "/v1/topics", "/v1/values?limit=1", "/v1/values/k",
+	} {
 		check(b, 200, "GET "+path, "")
 	}
 	gap := new(lineEncoder).append(nil, muster.Message{Topic: "t", From: ID("a"), Gap: &muster.Gap{First: 1, Last: 2}})
@@ -104,6 +130,7 @@ func TestRepliesMatchTheDocument(t *testing.T) {
 		{"Line", b.open("/v1/topics/t").text()},
 		{"Line", b.open("/v1/topics/t?encoding=text").text()},
 		{"Line", string(gap)},
+		{"ValueLine", b.open("/v1/values?watch=true").text()},
 		{"Event", b.open("/v1/events?from=oldest").text()},
 	} {
 		var value map[string]any
@@ -121,6 +148,7 @@ func TestMetrics(t *testing.T) {
 	a.open("/v1/topics/t").next()
 	metrics := a.answers(200, "GET /metrics", "")
 	Contains(t, metrics, `muster_peers{state="connected"} 1`, `muster_messages_received_total{topic="t"} 3`, `muster_lag_messages{topic="t"} 0`,
-		`muster_gaps_total{topic="t"} 0`, `muster_log_bytes{topic="t"}`, `muster_dials_total{outcome="wrong-secret"} 0`, `muster_lookups_total{outcome="failed"} 0`)
+		`muster_gaps_total{topic="t"} 0`, `muster_log_bytes{topic="t"}`, `muster_dials_total{outcome="wrong-secret"} 0`, `muster_lookups_total{outcome="failed"} 0`,
+		`muster_members{state="failed"} 0`, "muster_values 0", "muster_documents_short 0", `muster_document_disk_bytes{kind="cached"} 0`)
 	Lacks(t, metrics, "<script>", b.ID().String())
 }

@@ -1,31 +1,45 @@
 package httpapi
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"net/http"
 	"strconv"
+	"time"
 
 	"github.com/muster/muster"
+	"github.com/muster/muster/internal/framing"
 )
 
-// The bounds of a body that is split into lines, and of an idempotency key.
+// The bounds of a body that is split into messages, and of an idempotency key.
 const (
-	maxLinesBody = 32 << 20
-	maxLines     = 1 << 20
+	maxSplitBody = 32 << 20
+	maxMessages  = 1 << 20
 	maxKey       = 256
-	// Each line costs 24 bytes beside its own, so many of them have a budget too.
-	linesBudget = 2 * maxLines
-	fewLines    = 1 << 10
+	// Each message costs 24 bytes beside its own, so many of them have a budget too.
+	messagesBudget = 2 * maxMessages
+	fewMessages    = 1 << 10
 )
 
 func (s *Server) publish(w http.ResponseWriter, r *http.Request) {
-	receipt, err := s.tryPublish(w, r)
+	p, err := parsePublication(r)
+	if err != nil {
+		fail(w, err)
+		return
+	}
+	if p.isStream {
+		s.publishStream(w, r, p)
+		return
+	}
+	receipt, err := s.publishBody(w, r, p)
 	if err != nil && receipt.Count == 0 && !errors.Is(err, muster.ErrUnconfirmed) {
 		fail(w, err)
 		return
 	}
+	replyWithReceipt(w, receipt, err)
+}
+
+func replyWithReceipt(w http.ResponseWriter, receipt muster.Receipt, err error) {
 	f := failure{classify(err)}
 	reply(w, f.status(), struct {
 		failure
@@ -33,30 +47,53 @@ func (s *Server) publish(w http.ResponseWriter, r *http.Request) {
 	}{f, receipt})
 }
 
-func (s *Server) tryPublish(w http.ResponseWriter, r *http.Request) (none muster.Receipt, err error) {
+// publication is what a request's query and headers ask for.
+type publication struct {
+	options  []muster.PublishOption
+	split    framing.Split // or empty, for one message
+	isStream bool
+	timeout  time.Duration
+}
+
+func parsePublication(r *http.Request) (p publication, err error) {
 	query, key := r.URL.Query(), r.Header.Get("Idempotency-Key")
-	acks, limit := 0, s.maxBody
-	if query.Has("acks") {
-		if acks, err = strconv.Atoi(query.Get("acks")); err != nil {
-			return none, invalid("acks %.40q: give the number of other nodes to wait for", query.Get("acks"))
-		}
+	if len(key) > maxKey {
+		return p, invalid("the Idempotency-Key has over %d bytes; use a shorter one", maxKey)
 	}
-	options := []muster.PublishOption{muster.Acks(acks), muster.IdempotencyKey(key)}
+	p.options = []muster.PublishOption{muster.IdempotencyKey(key)}
+	if query.Has("acks") {
+		acks, err := strconv.Atoi(query.Get("acks"))
+		if err != nil {
+			return p, invalid("acks %.40q: give the number of other nodes to wait for", query.Get("acks"))
+		}
+		p.options = append(p.options, muster.Acks(acks))
+	}
 	if query.Has("sync") {
 		synced, err := strconv.ParseBool(query.Get("sync"))
 		if err != nil {
-			return none, invalid("sync %.40q: give sync=true to wait for the disk", query.Get("sync"))
+			return p, invalid("sync %.40q: give sync=true to wait for the disk", query.Get("sync"))
 		} else if synced {
-			options = append(options, muster.Synced())
+			p.options = append(p.options, muster.Synced())
 		}
 	}
-	switch split := query.Get("split"); {
-	case len(key) > maxKey:
-		return none, invalid("the Idempotency-Key has over %d bytes; use a shorter one", maxKey)
-	case split == "lines":
-		limit = maxLinesBody
-	case split != "":
-		return none, invalid("split %.40q: the only way to split is split=lines", split)
+	if split := query.Get("split"); split != "" {
+		if p.split, err = framing.Parse(split); err != nil {
+			return p, invalid("split %.40q: %v, as in split=lines", split, err)
+		}
+	}
+	if query.Has("stream") {
+		if p.isStream, err = strconv.ParseBool(query.Get("stream")); err != nil || p.isStream && p.split == "" {
+			return p, invalid("stream %.40q: give stream=true with a split, such as split=lines", query.Get("stream"))
+		}
+	}
+	p.timeout, err = parseTimeout(query.Get("timeout"))
+	return p, err
+}
+
+func (s *Server) publishBody(w http.ResponseWriter, r *http.Request, p publication) (none muster.Receipt, err error) {
+	limit := s.maxBody
+	if p.split != "" {
+		limit = maxSplitBody
 	}
 	body, release, err := s.readBody(w, r, limit)
 	if err != nil {
@@ -64,36 +101,36 @@ func (s *Server) tryPublish(w http.ResponseWriter, r *http.Request) (none muster
 	}
 	defer release()
 	messages := [][]byte{body}
-	if query.Get("split") != "" {
-		count := int64(bytes.Count(body, []byte("\n")))
-		if count > maxLines {
-			return none, problem{http.StatusRequestEntityTooLarge, "too-large", fmt.Sprintf("the body has over %d lines; send fewer at a time", maxLines)}
-		} else if count > fewLines {
-			if err := await(r.Context(), s.lines, count); err != nil {
+	if p.split != "" {
+		count, _ := p.split.Whole(body, true)
+		if count > maxMessages {
+			return none, problem{http.StatusRequestEntityTooLarge, "too-large", fmt.Sprintf("the body has over %d lines or messages; send fewer at a time", maxMessages)}
+		} else if count > fewMessages {
+			if err := await(r.Context(), s.messages, int64(count)); err != nil {
 				return none, err
 			}
-			defer s.lines.Release(count)
+			defer s.messages.Release(int64(count))
 		}
-		messages = appendLines(make([][]byte, 0, count+1), body)
+		if messages, err = splitAll(body, p.split, count); err != nil {
+			return none, err
+		}
 	}
-	ctx, cancel, err := withTimeout(w, r, query.Get("timeout"))
-	if err != nil {
-		return none, err
-	}
+	ctx, cancel := within(w, r, p.timeout)
 	defer cancel()
-	return s.node.PublishBatch(ctx, r.PathValue("topic"), messages, options...)
+	return s.node.PublishBatch(ctx, r.PathValue("topic"), messages, p.options...)
 }
 
-// appendLines cuts at LF or CRLF. An empty line is an empty message.
-func appendLines(lines [][]byte, body []byte) [][]byte {
-	for line := range bytes.Lines(body) {
-		if line, ended := bytes.CutSuffix(line, []byte("\n")); ended {
-			lines = append(lines, bytes.TrimSuffix(line, []byte("\r")))
-		} else {
-			lines = append(lines, line)
+func splitAll(body []byte, split framing.Split, count int) ([][]byte, error) {
+	messages := make([][]byte, 0, count)
+	for len(body) > 0 {
+		size, message, err := split.Next(body, true)
+		if err != nil {
+			return nil, invalid("none is published, since message %d %v", len(messages)+1, err)
 		}
+		messages = append(messages, message)
+		body = body[size:]
 	}
-	return lines
+	return messages, nil
 }
 
 func (s *Server) unfollow(w http.ResponseWriter, r *http.Request) {

@@ -1,11 +1,13 @@
 package httpapi
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
+	"strconv"
 
 	"github.com/muster/muster"
 )
@@ -31,6 +33,9 @@ var kinds = []struct {
 	code   string
 }{
 	{muster.ErrInvalid, http.StatusBadRequest, "invalid"},
+	{muster.ErrForbidden, http.StatusForbidden, "forbidden"},
+	{muster.ErrQuota, http.StatusTooManyRequests, "quota"},
+	{muster.ErrNotFollowed, http.StatusNotFound, "not-followed"},
 	{muster.ErrCursor, http.StatusConflict, "cursor"},
 	{muster.ErrTooLarge, http.StatusRequestEntityTooLarge, "too-large"},
 	{muster.ErrTooManyTopics, http.StatusConflict, "too-many-topics"},
@@ -39,13 +44,23 @@ var kinds = []struct {
 	{muster.ErrClosed, http.StatusServiceUnavailable, "draining"},
 	{muster.ErrUnconfirmed, http.StatusGatewayTimeout, "unconfirmed"},
 	{muster.ErrUnfollowed, http.StatusConflict, "unfollowed"},
+	{muster.ErrNoReader, http.StatusNotFound, "no-reader"},
+	{muster.ErrReaderTaken, http.StatusConflict, "reader-taken"},
+	{muster.ErrTooManyReaders, http.StatusConflict, "too-many-readers"},
 	{muster.ErrUnknownPeer, http.StatusNotFound, "unknown-peer"},
 	{muster.ErrAmbiguousName, http.StatusConflict, "ambiguous-name"},
 	{muster.ErrUnknownService, http.StatusNotFound, "unknown-service"},
 	{muster.ErrUnreachable, http.StatusBadGateway, "unreachable"},
 	{muster.ErrServiceFailed, http.StatusBadGateway, "service-failed"},
 	{muster.ErrBusy, http.StatusServiceUnavailable, "busy"},
+	{muster.ErrMemberAlive, http.StatusConflict, "member-alive"},
+	{muster.ErrNoValue, http.StatusNotFound, "no-value"},
+	{muster.ErrNoDocument, http.StatusNotFound, "no-document"},
+	{muster.ErrTooManyValues, http.StatusConflict, "too-many-values"},
+	{muster.ErrNotReady, http.StatusServiceUnavailable, "not-ready"},
 	{context.DeadlineExceeded, http.StatusGatewayTimeout, "timeout"},
+	// If its client is still there to read this, the request was ended from this side.
+	{context.Canceled, http.StatusServiceUnavailable, "draining"},
 }
 
 func classify(err error) *problem {
@@ -81,7 +96,11 @@ func fail(w http.ResponseWriter, err error) {
 }
 
 func reply[T any](w http.ResponseWriter, status int, body T) {
+	var text bytes.Buffer
+	_ = json.NewEncoder(&text).Encode(body) // no type of this API can fail it
 	w.Header().Set("Content-Type", "application/json")
+	// With a length, the client has the whole reply even while the handler reads on in the request.
+	w.Header().Set("Content-Length", strconv.Itoa(text.Len()))
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(body) // only a client that has gone can fail it
+	_, _ = w.Write(text.Bytes()) // only a client that has gone can fail it
 }

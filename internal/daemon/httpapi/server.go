@@ -1,5 +1,5 @@
 // Package httpapi serves a node over HTTP. It uses only what package muster
-// exports, beside the dashboard's page.
+// exports, beside the dashboard's page, framing, and the settings' way of reading a time.
 package httpapi
 
 import (
@@ -10,6 +10,9 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"path"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -33,33 +36,54 @@ var openAPI []byte
 
 // Server is a node's HTTP API.
 type Server struct {
-	node    *muster.Node
-	tokens  []string
-	maxBody int
-	bodies  *semaphore.Weighted
-	lines   *semaphore.Weighted
-	mux     *http.ServeMux
-	http    *http.Server
-	conns   atomic.Int32
+	// TrustProxy lets a proxy on this host pass for a loopback caller. It matters
+	// only when there are no tokens. Set it before Serve.
+	TrustProxy bool
+	// Reload, if set before Serve, answers POST /v1/reload.
+	Reload func() (muster.Reloaded, error)
+
+	node     *muster.Node
+	keyring  keyring
+	maxBody  int
+	bodies   *semaphore.Weighted
+	messages *semaphore.Weighted
+	streams  *semaphore.Weighted
+	closing  context.Context // ends when Close is called
+	mux      *http.ServeMux
+	http     *http.Server
+	conns    atomic.Int32
 	// heartbeat is how long a stream may be idle.
 	heartbeat time.Duration
 }
 
-// New returns the API of a node. With no tokens, only loopback callers get more
-// than the probes.
-func New(node *muster.Node, tokens []string, logger *slog.Logger) *Server {
+// New returns the API of a node. With no tokens, only direct loopback callers get
+// more than the probes.
+func New(node *muster.Node, tokens Tokens, logger *slog.Logger) *Server {
 	s := &Server{
-		node: node, tokens: tokens, maxBody: node.Status().MaxMessageBytes, heartbeat: heartbeatAfter,
-		bodies: semaphore.NewWeighted(bodyBudget), lines: semaphore.NewWeighted(linesBudget), mux: http.NewServeMux(),
+		node: node, maxBody: node.Status().MaxMessageBytes, heartbeat: heartbeatAfter,
+		bodies: semaphore.NewWeighted(bodyBudget), messages: semaphore.NewWeighted(messagesBudget),
+		streams: semaphore.NewWeighted(streamsBudget), mux: http.NewServeMux(),
 	}
-	for _, r := range s.routes() {
+	s.keyring.streams = map[*http.Request]openedStream{}
+	s.SetTokens(tokens)
+	routes := s.routes()
+	for _, r := range routes {
 		s.mux.Handle(r.method+" "+r.path, r)
+		// Without this, ServeMux would redirect /v1/topics by itself, to an absolute path.
+		parent := path.Dir(r.path)
+		hasParent := slices.ContainsFunc(routes, func(other route) bool { return other.method == r.method && other.path == parent })
+		if strings.HasSuffix(r.path, "...}") && !hasParent {
+			s.mux.HandleFunc(r.method+" "+parent, redirectToFinalSlash)
+		}
 	}
 	s.mux.HandleFunc("/", s.noRoute)
 	s.http = &http.Server{
 		Handler: s, MaxHeaderBytes: maxHeaderBytes, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout,
 		ConnState: s.count, ErrorLog: slog.NewLogLogger(logger.Handler(), slog.LevelDebug),
 	}
+	var beginClosing context.CancelFunc
+	s.closing, beginClosing = context.WithCancel(context.Background())
+	s.http.RegisterOnShutdown(beginClosing)
 	return s
 }
 
@@ -106,7 +130,28 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		// net/http reads on in a body that nobody wants, for as long as it is let.
 		_ = control.SetReadDeadline(time.Now().Add(stallTimeout))
 	}
-	if s.admit(w, r) {
+	r = dropDoubledSlash(r)
+	tokens := s.keyring.tokens.Load()
+	has, admitted := s.admit(w, r, tokens)
+	if !admitted {
+		return
+	}
+	w.Header().Set("Muster-Role", has.String())
+	if r.Method == http.MethodGet || r.URL.Query().Has("stream") {
+		watched, done := s.keyring.watch(r, tokens)
+		defer done()
+		r = watched
+	}
+	r = withRole(r, has)
+	asked := r.URL.EscapedPath()
+	clean := cleanPath(asked)
+	switch {
+	case clean == asked:
 		s.mux.ServeHTTP(w, r)
+	case strings.HasPrefix(asked, "/v1/values/"), strings.HasPrefix(asked, "/v1/tags/"):
+		// A redirect would quietly lead to another key.
+		fail(w, invalid("the key has two slashes in a row, or a part that is only dots; write its slashes as %%2F and its dots as %%2E"))
+	default:
+		redirect(w, r, clean)
 	}
 }

@@ -4,8 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
-	"io"
+	"iter"
 	"net/http"
 	"strings"
 	"time"
@@ -97,10 +96,14 @@ func (s *stream) beat() error {
 	return s.flush()
 }
 
-func send[T any](s *stream, item T) error {
+func add[T any](s *stream, item T) {
 	s.begin(muster.Cursor{})
 	s.buf = appendJSON(s.buf, item)
 	s.end()
+}
+
+func send[T any](s *stream, item T) error {
+	add(s, item)
 	return s.flush()
 }
 
@@ -125,23 +128,34 @@ func (s *Server) events(w http.ResponseWriter, r *http.Request) {
 	if r.Method == http.MethodHead {
 		return
 	}
-	events := make(chan muster.Event)
-	go func() {
-		defer close(events)
+	recent := func(yield func(muster.Event) bool) {
 		for e := range all {
-			events <- e
+			if !e.Time.Before(since) && !yield(e) {
+				return
+			}
+		}
+	}
+	sendAll(out, recent, cancel)
+}
+
+// sendAll sends each item as it comes, and heartbeats in between. If the client has gone,
+// it calls cancel, which must make the items end.
+func sendAll[T any](out *stream, all iter.Seq[T], cancel context.CancelFunc) {
+	items := make(chan T)
+	go func() {
+		defer close(items)
+		for item := range all {
+			items <- item
 		}
 	}()
-	// After an error, this goes on only until the goroutine has seen ctx end.
 	for {
 		var err error
 		select {
-		case e, ok := <-events:
+		case item, ok := <-items:
 			if !ok {
 				return
-			} else if !e.Time.Before(since) {
-				err = send(out, e)
 			}
+			err = send(out, item)
 		case <-time.After(time.Until(out.quietUntil)):
 			err = out.beat()
 		}
@@ -149,99 +163,4 @@ func (s *Server) events(w http.ResponseWriter, r *http.Request) {
 			cancel()
 		}
 	}
-}
-
-func (s *Server) subscribe(w http.ResponseWriter, r *http.Request) {
-	start, asText, err := readOptions(r)
-	var reader *muster.Reader
-	if err == nil {
-		reader, err = s.node.NewReader(r.Context(), r.PathValue("topic"), start)
-	}
-	if err != nil {
-		fail(w, err)
-		return
-	}
-	w.Header().Set("Muster-Cursor", reader.Cursor().String())
-	out := openStream(w, r, s.heartbeat)
-	if out.sse && start == muster.FromNow() {
-		// Otherwise a browser that reconnects before the first message gets a new "now".
-		out.buf = append(out.buf, "id: "+reader.Cursor().String()+"\n\n"...)
-		_ = out.flush() // the next write fails too
-	}
-	if r.Method == http.MethodHead {
-		return
-	}
-	encoder := lineEncoder{asText: asText}
-	for err == nil {
-		// One context serves many messages, and ends when a heartbeat may be due.
-		ctx, cancel := context.WithDeadline(r.Context(), out.quietUntil)
-		err = out.copyMessages(ctx, reader, &encoder)
-		cancel()
-		if errors.Is(err, context.DeadlineExceeded) && r.Context().Err() == nil {
-			err = out.beat()
-		}
-	}
-	// Any other end is one to resume from.
-	if errors.Is(err, muster.ErrCursor) || errors.Is(err, muster.ErrUnfollowed) {
-		_ = send(out, struct {
-			Type string `json:"type"`
-			failure
-		}{"error", failure{classify(err)}})
-	}
-}
-
-// copyMessages sends a reader's messages until there is an error.
-func (s *stream) copyMessages(ctx context.Context, reader *muster.Reader, encoder *lineEncoder) error {
-	for {
-		m, body, err := reader.NextStream(ctx)
-		if err != nil {
-			if len(s.buf) > 0 {
-				return cmp.Or(s.flush(), err)
-			}
-			return err
-		}
-		s.begin(m.Cursor)
-		if body == nil {
-			s.buf = encoder.append(s.buf, m)
-		} else if err := s.copyLarge(encoder, m, body); err != nil {
-			// The line cannot be ended. A broken connection says so to any client.
-			panic(http.ErrAbortHandler)
-		}
-		s.end()
-		if !reader.Buffered() || len(s.buf) >= flushBytes {
-			if err := s.flush(); err != nil {
-				return err
-			}
-		}
-	}
-}
-
-// copyLarge sends a message piece by piece from the disk, so that a client which
-// stops reading holds up one piece and not the whole of it.
-func (s *stream) copyLarge(encoder *lineEncoder, m muster.Message, body *io.SectionReader) error {
-	s.buf = encoder.appendHead(s.buf, m)
-	return encoder.writeBody(s, body)
-}
-
-func readOptions(r *http.Request) (start muster.ReadOption, asText bool, err error) {
-	query := r.URL.Query()
-	if encoding := query.Get("encoding"); encoding != "" && encoding != "text" && encoding != "base64" {
-		return start, false, invalid("encoding %.40q: give text or base64", encoding)
-	}
-	// A browser that reconnects repeats its URL, so its header must win.
-	var after muster.Cursor
-	if err := after.UnmarshalText([]byte(cmp.Or(r.Header.Get("Last-Event-ID"), query.Get("after")))); err != nil {
-		return start, false, err
-	}
-	start = muster.After(after)
-	switch query.Get("from") {
-	case "", "oldest":
-	case "now":
-		if after == (muster.Cursor{}) {
-			start = muster.FromNow()
-		}
-	default:
-		return start, false, invalid("from %.40q: give now or oldest, or resume with after=CURSOR", query.Get("from"))
-	}
-	return start, query.Get("encoding") == "text", nil
 }

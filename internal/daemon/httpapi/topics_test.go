@@ -57,6 +57,9 @@ func TestEventsStream(t *testing.T) {
 	Check(t, b.Close())
 	for _, want := range []string{"joined b", "left b"} {
 		e := events.next()
+		for e.Type == "member" {
+			e = events.next()
+		}
 		Equal(t, e.Type+" "+e.Name, want)
 	}
 	Equal(t, a.open("/v1/events?from=oldest").next().Type, "ready")
@@ -70,7 +73,7 @@ func TestWhatIsRefused(t *testing.T) {
 	}{
 		{413, "POST /v1/topics/t", strings.Repeat("x", 1<<20+1), "too-large"},
 		{413, "POST /v1/topics/t?split=lines", "ok\n" + strings.Repeat("x", 1<<20+1), "too-large"},
-		{413, "POST /v1/topics/t?split=lines", strings.Repeat("\n", maxLines+1), "lines"},
+		{413, "POST /v1/topics/t?split=lines", strings.Repeat("\n", maxMessages+1), "lines"},
 		{400, "POST /v1/topics/%2E%2E%2Fx", "", "topic name"},
 		{400, "POST /v1/topics/", "", "topic name"},
 		{400, "POST /v1/topics/t?acks=some", "", "acks"},

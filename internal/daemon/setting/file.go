@@ -1,6 +1,7 @@
 package setting
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -33,13 +34,14 @@ func (set Set) fromYAML(path, content string, getenv func(string) (string, bool)
 		where := fmt.Sprintf("%s, line %d", path, key.Line)
 		s := set.byKey(key.Value)
 		if s == nil {
-			near, _ := Nearest(normalize(key.Value), set.names())
-			return fmt.Errorf("%s: %.64q is not a setting; did you mean %q?", where, key.Value, near)
+			near, _ := Nearest(Normalize(key.Value), set.names())
+			return fmt.Errorf("%s: %.64q is not a setting; did you mean %q?", where, text.Redact(key.Value), near)
 		}
 		if line := seen[s]; line != 0 {
 			return fmt.Errorf("%s: %s is already set on line %d; keep one", where, s.Name, line)
 		}
-		if seen[s] = key.Line; s.given {
+		seen[s] = key.Line
+		if s = s.forNextSource(); s.given {
 			continue
 		}
 		if s.values, err = s.fromNode(value, getenv); err != nil {
@@ -52,7 +54,7 @@ func (set Set) fromYAML(path, content string, getenv func(string) (string, bool)
 
 // byKey finds a setting whatever the case, and whatever parts the words.
 func (set Set) byKey(key string) *Setting {
-	squash := func(s string) string { return strings.ReplaceAll(normalize(s), "-", "") }
+	squash := func(s string) string { return strings.ReplaceAll(Normalize(s), "-", "") }
 	for _, name := range set.names() {
 		if squash(name) == squash(key) {
 			return set.Get(name)
@@ -68,6 +70,8 @@ func (s *Setting) fromNode(node *yaml.Node, getenv func(string) (string, bool)) 
 	items, prefix := []*yaml.Node{node}, func(int) string { return "" }
 	switch {
 	case node.Kind == yaml.ScalarNode:
+	case node.Kind == yaml.MappingNode && s.Groups:
+		return s.fromGroups(node, getenv)
 	case node.Kind == yaml.MappingNode && !s.Pairs:
 		return nil, fmt.Errorf("the key on line %d is nested in it, and settings do not nest; start each at the margin, and quote a value that holds `: `", node.Line)
 	case s.Kind != List:
@@ -75,6 +79,7 @@ func (s *Setting) fromNode(node *yaml.Node, getenv func(string) (string, bool)) 
 	case node.Kind == yaml.SequenceNode:
 		items = node.Content
 	default:
+		s.whole = s.FreeText
 		items, prefix = nil, func(i int) string { return node.Content[2*i].Value + "=" }
 		for i := 1; i < len(node.Content); i += 2 {
 			items = append(items, node.Content[i])
@@ -91,8 +96,32 @@ func (s *Setting) fromNode(node *yaml.Node, getenv func(string) (string, bool)) 
 		if err != nil {
 			return nil, err
 		}
-		if item.Tag != "!!null" && value != "" {
+		if item.Tag != "!!null" && (value != "" || s.whole) {
 			values = append(values, prefix(i)+value)
+		}
+	}
+	return values, nil
+}
+
+// fromGroups reads a mapping of mappings.
+func (s *Setting) fromGroups(node *yaml.Node, getenv func(string) (string, bool)) (values []string, err error) {
+	s.whole = true
+	pairs := Setting{Kind: List, Pairs: true, FreeText: true}
+	for i := 0; i+1 < len(node.Content); i += 2 {
+		name, group := node.Content[i], cmp.Or(node.Content[i+1].Alias, node.Content[i+1])
+		if group.Kind != yaml.MappingNode {
+			return nil, fmt.Errorf("line %d: write the settings of %.64q under it and further in, or as {key: value}", name.Line, text.Redact(name.Value))
+		}
+		items, err := pairs.fromNode(group, getenv)
+		if err != nil {
+			return nil, err
+		}
+		// In {key:value}, with no space, YAML sees one key that has no value.
+		if len(items) < len(group.Content)/2 {
+			return nil, fmt.Errorf("line %d: a key of %.64q has no value; write each as `key: value`, with a space after the colon", name.Line, text.Redact(name.Value))
+		}
+		for _, item := range items {
+			values = append(values, name.Value+":"+item)
 		}
 	}
 	return values, nil

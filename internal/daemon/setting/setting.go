@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"github.com/spf13/pflag"
+
+	"github.com/muster/muster/internal/text"
 )
 
 // Kind is the shape of a setting's value.
@@ -34,12 +36,23 @@ type Setting struct {
 	Default string // for help only
 	Usage   string
 	Pairs   bool // its items are NAME=VALUE, which a file may write as a mapping
+	// FreeText is for pairs whose values, in such a mapping, may be empty or have commas and spaces.
+	FreeText bool
+	// Groups is for items that are GROUP:NAME=VALUE, which a file may write as a mapping of mappings.
+	Groups bool
+	// KeepsQuotes is for a value that all nodes must read alike, whatever their version.
+	KeepsQuotes bool
 	// Apply takes the value, or each item of a list.
 	Apply func(string) error
+	// Fill, if set, is Apply for a source that another beats. Without it, such a source is passed over.
+	Fill func(string) error
 
+	beaten []*Setting // what those sources have given
 	values []string
 	origin string // where the values came from, if not from the flag
 	given  bool
+	whole  bool  // each value is one item
+	note   error // see Notes
 }
 
 // Variable returns the name of the setting's environment variable.
@@ -51,10 +64,13 @@ func variable(name string) string {
 
 // spellings returns the names that a variable or a key may have.
 func (s *Setting) spellings() []string {
-	if s.Kind == List {
-		return []string{s.Name, s.Name + "s"}
+	switch stem, endsInY := strings.CutSuffix(s.Name, "y"); {
+	case s.Kind != List:
+		return []string{s.Name}
+	case endsInY:
+		return []string{s.Name, stem + "ies"}
 	}
-	return []string{s.Name}
+	return []string{s.Name, s.Name + "s"}
 }
 
 // Given reports whether the user gave the setting, in any way.
@@ -70,14 +86,34 @@ func Privatef(format string, args ...any) error { return private{fmt.Errorf(form
 
 // Fault returns the error for a bad value. It names the setting as it was given.
 func (s *Setting) Fault(value string, err error) error {
+	_, hidden := errors.AsType[private](err)
+	if whole := s.credentialsAround(value); whole != "" && !hidden {
+		value, err = whole, text.ErrCredentials
+	}
 	what := "--" + s.Name
-	if _, hidden := errors.AsType[private](err); value != "" && !hidden {
+	if value != "" && !hidden {
 		what += fmt.Sprintf(" %.200q", value)
 	}
 	if s.origin != "" {
 		what += " (from " + s.origin + ")"
 	}
 	return fmt.Errorf("%s: %w", what, err)
+}
+
+// credentialsAround returns the masked form of the value that item came from, if item
+// is part of its credentials. A comma in a password ends an item, so an item can be
+// a piece of one without looking like it. With no item, the error may be about any.
+func (s *Setting) credentialsAround(item string) string {
+	for _, value := range s.values {
+		masked := text.Redact(value)
+		if masked == value {
+			continue
+		}
+		if strings.Contains(value, item) && !slices.Contains(SplitList(masked), item) {
+			return masked
+		}
+	}
+	return ""
 }
 
 // String implements pflag.Value.
@@ -115,20 +151,57 @@ func (set Set) Bind(flags *pflag.FlagSet) {
 	}
 }
 
+// Values is the text of the settings that are given, by name.
+type Values map[string][]string
+
+// Values returns what the flags have given, or after Load, what has been applied.
+func (set Set) Values() Values {
+	values := Values{}
+	for _, s := range set {
+		if s.given {
+			values[s.Name] = slices.Clone(s.values)
+		}
+		for _, beaten := range s.beaten {
+			values[s.Name] = append(values[s.Name], beaten.values...)
+		}
+	}
+	return values
+}
+
+// SetFlags gives a new set the flags that another had before its Load.
+func (set Set) SetFlags(flags Values) {
+	for _, s := range set {
+		s.values, s.given = flags[s.Name]
+	}
+}
+
 // Load applies the flags, then the variables for what those leave open, and then
 // the file at path, if that is not empty. It returns the first error, and applies
 // what it can all the same, so that the error is shown in the format asked for.
 func (set Set) Load(getenv func(string) (string, bool), path string) (err error) {
 	for _, s := range set {
-		err = cmp.Or(err, s.fromEnv(getenv))
+		err = cmp.Or(err, s.forNextSource().fromEnv(getenv))
 	}
 	if path != "" {
 		err = cmp.Or(err, set.fromFile(path, getenv))
 	}
 	for _, s := range set {
 		err = cmp.Or(err, s.apply())
+		for _, beaten := range s.beaten {
+			err = cmp.Or(err, beaten.apply())
+		}
 	}
 	return err
+}
+
+// forNextSource returns what takes the values of the next source, if it is not given yet.
+func (s *Setting) forNextSource() *Setting {
+	if !s.given || s.Fill == nil {
+		return s
+	}
+	next := &Setting{Name: s.Name, Kind: s.Kind, Groups: s.Groups, Apply: s.Fill}
+	s.beaten = append(s.beaten, next)
+	return next
 }
 
 func (s *Setting) fromEnv(getenv func(string) (string, bool)) error {
@@ -138,10 +211,12 @@ func (s *Setting) fromEnv(getenv func(string) (string, bool)) error {
 	for _, name := range s.spellings() {
 		// Compose and Swarm set a variable to nothing when they mean to leave it out.
 		value, _ := getenv(variable(name))
-		if value = strings.TrimSpace(value); value == "" {
+		value = strings.TrimSpace(value)
+		// A value that cannot be read is kept, for apply to report.
+		if bare, err := s.unquote(value); err == nil && bare == "" {
 			continue
 		}
-		if s.given && s.values[0] != value {
+		if s.given && Unquote(s.values[0]) != Unquote(value) {
 			return s.Fault("", fmt.Errorf("%s is set too, to something else; keep one", variable(name)))
 		}
 		s.values, s.origin, s.given = []string{value}, variable(name), true
@@ -151,15 +226,9 @@ func (s *Setting) fromEnv(getenv func(string) (string, bool)) error {
 
 func (s *Setting) apply() error {
 	for _, value := range s.values {
-		items := []string{strings.TrimSpace(value)}
-		switch s.Kind {
-		case List:
-			items = SplitList(value)
-		case Path:
-			if items[0] = expandHome(items[0]); items[0] == "" {
-				return s.Fault("", errors.New("the path is empty; give one, or leave the setting out"))
-			}
-		default:
+		items, err := s.items(value)
+		if err != nil {
+			return s.Fault("", err)
 		}
 		for _, item := range items {
 			if err := s.Apply(item); err != nil {
@@ -170,12 +239,33 @@ func (s *Setting) apply() error {
 	return nil
 }
 
+// items returns what Apply gets for one value.
+func (s *Setting) items(value string) ([]string, error) {
+	if s.whole {
+		return []string{value}, nil
+	}
+	if s.Kind == List {
+		return SplitList(value), nil
+	}
+	value, err := s.unquote(value)
+	if err != nil {
+		return nil, err
+	}
+	if s.Kind != Path {
+		return []string{value}, nil
+	}
+	if value == "" {
+		return nil, errors.New("the path is empty; give one, or leave the setting out")
+	}
+	return []string{expandHome(value)}, nil
+}
+
 // Misspelt returns a note for each variable that looks like a setting's and is not.
 func (set Set) Misspelt(environ []string) (notes []string) {
 	for _, entry := range environ {
 		name, _, _ := strings.Cut(entry, "=")
-		if rest, ours := strings.CutPrefix(name, "MUSTER_"); ours && set.Get(normalize(rest)) == nil {
-			if near, distance := Nearest(normalize(rest), set.names()); distance <= 2 {
+		if rest, ours := strings.CutPrefix(name, "MUSTER_"); ours && set.Get(Normalize(rest)) == nil {
+			if near, distance := Nearest(Normalize(rest), set.names()); distance <= 2 {
 				notes = append(notes, fmt.Sprintf("%s is not a setting, and is ignored; did you mean %s?", name, variable(near)))
 			}
 		}
@@ -190,7 +280,8 @@ func (set Set) names() (names []string) {
 	return names
 }
 
-func normalize(key string) string {
+// Normalize returns a key in lower case, with - between its words.
+func Normalize(key string) string {
 	return strings.NewReplacer("_", "-", " ", "-").Replace(strings.ToLower(strings.TrimSpace(key)))
 }
 

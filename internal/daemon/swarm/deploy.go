@@ -1,210 +1,167 @@
 package swarm
 
 import (
+	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
-	"slices"
-	"time"
+	"strings"
 
-	"github.com/containerd/errdefs"
 	"github.com/moby/moby/api/types/swarm"
 	"github.com/moby/moby/client"
 
 	"github.com/muster/muster/internal/datadir"
 )
 
+// labelDigest is on a secret that holds the operator's own token. A secret cannot be
+// read back, so this is how a later run knows whether the token is still the same.
+const labelDigest = "muster.digest"
+
 // deployment is one run of Deploy.
 type deployment struct {
 	*Stack
 	layout Layout
-	made   []func(context.Context) error // how to remove each thing that it made
+	image  *image // once it is resolved
+	hosts  []string
 }
 
 // Deploy makes what the layout lacks, changes what differs one node at a time,
-// and returns once the cluster is whole. If a new node fails, it removes what it
-// has made.
-func (s *Stack) Deploy(ctx context.Context, l Layout, timeout time.Duration) error {
-	img, err := s.pin(ctx, l.Image)
-	if err != nil {
+// and returns once the cluster is whole.
+func (s *Stack) Deploy(ctx context.Context, l Layout, options Options) error {
+	d := &deployment{Stack: s, layout: l}
+	if _, err := s.run(ctx, options, d.plan); err != nil || options.DryRun {
 		return err
 	}
-	return s.locked(ctx, func(ctx context.Context) error {
-		d := &deployment{Stack: s, layout: l}
-		changes, err := d.create(ctx, img, timeout)
+	if err := s.confirmWhole(ctx, options.Timeout); err != nil || l.APIPort == 0 {
+		return err
+	}
+	v, err := s.list(ctx)
+	for i, host := range d.hosts {
+		s.say("%s: the API and the page are at http://%s:%d/", l.service(i), v.hostName(host), l.publishedPort(d.hosts, i))
+	}
+	return err
+}
+
+func (d *deployment) plan(ctx context.Context, v view) (plan, error) {
+	p := plan{mends: true}
+	d.layout = d.layout.continuing(v)
+	l := d.layout
+	var err error
+	if d.hosts, err = place(v, l); err != nil {
+		return p, err
+	}
+	if d.image == nil {
+		img, err := d.chooseImage(ctx, v)
 		if err != nil {
-			return d.abandon(ctx, err)
+			return p, err
 		}
-		all, err := s.services(ctx, nil)
+		d.image = &img
+	}
+	f, objects, err := d.lay(ctx)
+	if err != nil {
+		return p, err
+	}
+	p.objects = objects
+	for i := range d.hosts {
+		c, err := d.newChange(ctx, v, l.spec(i, d.hosts, f), *d.image, nil)
 		if err != nil {
-			return err
+			return p, err
 		}
-		if err := (&rollout{Stack: s, all: all, auth: img.auth, timeout: timeout}).run(ctx, changes); err != nil {
-			return err
-		}
-		if len(all) > l.Nodes {
-			s.say("the stack has %d nodes more than were asked for; `docker service rm` removes one", len(all)-l.Nodes)
-		}
-		s.say("%s is whole: each of its %d nodes is ready, and sees every other", s.name, len(all))
-		return nil
-	})
+		p.changes = append(p.changes, c)
+	}
+	if extra := l.nodesIn(v) - l.Nodes; extra > 0 {
+		p.notes = append(p.notes, fmt.Sprintf("the stack has %d nodes more than were asked for; `docker service rm` removes one", extra))
+	}
+	return p, nil
 }
 
-// create makes the missing services, and returns the changes that the others need.
-func (d *deployment) create(ctx context.Context, img image, timeout time.Duration) (changes []change, err error) {
-	existing, err := d.services(ctx, nil)
-	if err != nil {
-		return nil, err
+// ErrNoImage is returned for a new stack whose layout names no image.
+var ErrNoImage = errors.New("--image is missing; deploy/image.sh builds one")
+
+// chooseImage resolves the layout's image. Without one, the nodes keep the very image that they run.
+func (d *deployment) chooseImage(ctx context.Context, v view) (image, error) {
+	if d.layout.Image != "" {
+		return d.resolve(ctx, v, d.layout.Image)
 	}
-	hosts, err := d.place(ctx, d.layout, existing)
-	if err != nil {
-		return nil, err
-	}
-	d.say("checking that each host has %s (%.19s)", img.tag, img.pinned)
-	if err := d.checkImage(ctx, img, hosts); err != nil {
-		return nil, err
-	}
-	f, err := d.lay(ctx, img)
-	if err != nil {
-		return nil, err
-	}
-	nodes, err := d.survey(ctx, existing)
-	if err != nil {
-		return nil, err
-	}
-	var awaited []swarm.Service
-	for i, host := range hosts {
-		spec := d.layout.spec(i, host, f)
-		switch old := find(existing, spec.Name); {
-		case old == nil:
-			created, err := d.docker.ServiceCreate(ctx, client.ServiceCreateOptions{Spec: spec, EncodedRegistryAuth: img.auth})
-			if err != nil {
-				return nil, fmt.Errorf("%s cannot be made: %w", spec.Name, err)
-			}
-			d.note("service "+spec.Name, func(ctx context.Context) error {
-				_, err := d.docker.ServiceRemove(ctx, created.ID, client.ServiceRemoveOptions{})
-				return err
-			})
-			awaited = append(awaited, swarm.Service{ID: created.ID, Spec: spec})
-		case old.Spec.Labels[labelSpec] != spec.Labels[labelSpec] || imageOf(*old) != img.pinned:
-			changes = append(changes, change{*old, replaceWith(spec), replaceWith(old.Spec), down(nodes, spec.Name)})
-		default:
-			awaited = append(awaited, *old)
+	var chosen image
+	for i := range d.layout.Nodes {
+		service, found := v.service(d.layout.service(i))
+		if !found {
+			continue
 		}
-	}
-	if len(awaited) == 0 {
-		return changes, nil
-	}
-	all, err := d.services(ctx, nil)
-	if err != nil {
-		return nil, err
-	}
-	before, err := d.tasks(ctx, existing...)
-	if err != nil {
-		return nil, err
-	}
-	d.say("waiting for the nodes to find each other")
-	return changes, (&rollout{Stack: d.Stack, all: all, auth: img.auth, timeout: timeout}).excusing(changes).await(ctx, awaited, before)
-}
-
-// replaceWith also forces new tasks, which is how they are told from the old.
-func replaceWith(with swarm.ServiceSpec) func(*swarm.ServiceSpec) {
-	return func(spec *swarm.ServiceSpec) {
-		with.TaskTemplate.ForceUpdate = spec.TaskTemplate.ForceUpdate + 1
-		*spec = with
-	}
-}
-
-func (d *deployment) note(what string, remove func(context.Context) error) {
-	d.say("made the %s", what)
-	d.made = append(d.made, remove)
-}
-
-// abandon removes what this run has made. After Ctrl-C it all stays, for the
-// next run to carry on from.
-func (d *deployment) abandon(ctx context.Context, cause error) error {
-	if ctx.Err() != nil {
-		return fmt.Errorf("stopped (%w); run this again to carry on", context.Cause(ctx))
-	}
-	if len(d.made) == 0 {
-		return cause
-	}
-	ctx, cancel := context.WithTimeout(ctx, 3*stopGrace)
-	defer cancel()
-	for _, remove := range slices.Backward(d.made) {
-		for err := remove(ctx); err != nil && !errdefs.IsNotFound(err); err = remove(ctx) {
-			if pause(ctx) != nil {
-				return errors.Join(cause, fmt.Errorf("it could not all be removed again; `docker stack rm %s` does that (%w)", d.name, err))
-			}
+		running, err := d.imageToKeep(ctx, v, service)
+		if err != nil {
+			return chosen, err
 		}
+		if chosen.ref != "" && chosen.exact() != running.exact() {
+			return chosen, fmt.Errorf("the nodes run both %s and %s; say with --image which they are to run", chosen, running)
+		}
+		chosen = running
 	}
-	return fmt.Errorf("%w\nWhat this run made is removed again, but for the volumes", cause)
+	if chosen.ref == "" {
+		return chosen, ErrNoImage
+	}
+	return chosen, nil
 }
 
-// lay finds or makes the network and the secrets.
-func (d *deployment) lay(ctx context.Context, img image) (f foundation, err error) {
+// lay finds the network and the secrets, and returns how to make those that are missing.
+func (d *deployment) lay(ctx context.Context) (f foundation, objects []object, err error) {
 	l, labels := d.layout, map[string]string{labelStack: d.name}
-	if l.Secret != "" {
-		if _, err := d.docker.SecretInspect(ctx, l.Secret, client.SecretInspectOptions{}); errdefs.IsNotFound(err) {
-			return f, fmt.Errorf("the swarm has no secret %q; make it with `muster secret | docker secret create %[1]s -`, or leave --secret out", l.Secret)
-		}
-	}
-	found, err := d.docker.NetworkInspect(ctx, l.network(), client.NetworkInspectOptions{Scope: "swarm"})
-	if errdefs.IsNotFound(err) && l.Network != "" {
-		return f, fmt.Errorf("the swarm has no network %q; make it with `docker network create --driver overlay %[1]s`, or leave --network out", l.Network)
-	} else if errdefs.IsNotFound(err) {
-		created, createErr := d.docker.NetworkCreate(ctx, l.network(), client.NetworkCreateOptions{Driver: "overlay", Attachable: true, Labels: labels})
-		if createErr != nil {
-			return f, createErr
-		}
-		d.note("network "+l.network(), func(ctx context.Context) error { return d.removeNetwork(ctx, created.ID) })
-		// Swarm gives it a subnet a moment later.
-		for tries := 0; tries < 40 && len(found.Network.IPAM.Config) == 0 && pause(ctx) == nil; tries++ {
-			found, err = d.docker.NetworkInspect(ctx, created.ID, client.NetworkInspectOptions{Scope: "swarm"})
-		}
-	}
+	network, err := d.findNetwork(ctx, l.network())
 	if err != nil {
-		return f, err
+		return f, nil, err
 	}
-	f = foundation{image: img, network: found.Network.ID}
-	if subnets := found.Network.IPAM.Config; len(subnets) == 1 {
+	if network.ID == "" && l.Network != "" {
+		return f, nil, fmt.Errorf("the swarm has no network %q; make it with `docker network create --driver overlay %[1]s`, or leave --network out", l.Network)
+	}
+	f.network = cmp.Or(network.ID, l.network())
+	if subnets := network.IPAM.Config; len(subnets) == 1 {
 		f.subnet = subnets[0].Subnet.String()
 	}
-	if f.secret, err = d.secret(ctx, l.secret(), labels); err == nil {
-		f.token, err = d.secret(ctx, l.token(), labels)
-	}
-	return f, err
-}
 
-func (d *deployment) secret(ctx context.Context, name string, labels map[string]string) (id string, err error) {
-	found, err := d.docker.SecretInspect(ctx, name, client.SecretInspectOptions{})
-	if !errdefs.IsNotFound(err) {
-		return found.Secret.ID, err
-	}
-	created, err := d.docker.SecretCreate(ctx, client.SecretCreateOptions{Spec: swarm.SecretSpec{
-		Annotations: swarm.Annotations{Name: name, Labels: labels}, Data: []byte(datadir.NewSecret() + "\n"),
-	}})
-	if err == nil {
-		d.note("secret "+name, func(ctx context.Context) error {
-			_, err := d.docker.SecretRemove(ctx, created.ID, client.SecretRemoveOptions{})
-			return err
-		})
-	}
-	return created.ID, err
-}
-
-// removeNetwork fails while a task is left on the network. Swarm itself would
-// remove it then, and an engine would keep a copy under the same name.
-func (d *deployment) removeNetwork(ctx context.Context, id string) error {
-	tasks, err := d.docker.TaskList(ctx, client.TaskListOptions{})
+	secret, err := d.findSecret(ctx, l.secret())
 	if err != nil {
-		return err
+		return f, nil, err
 	}
-	for _, task := range tasks.Items {
-		if slices.ContainsFunc(task.NetworksAttachments, func(a swarm.NetworkAttachment) bool { return a.Network.ID == id }) {
-			return errors.New("the network is still in use")
-		}
+	if secret.ID == "" && l.Secret != "" {
+		return f, nil, fmt.Errorf("the swarm has no secret %q; make it with `muster secret | docker secret create %[1]s -`, or leave --secret out", l.Secret)
 	}
-	_, err = d.docker.NetworkRemove(ctx, id, client.NetworkRemoveOptions{})
-	return err
+	tokenSpec, token, err := d.findToken(ctx)
+	if err != nil {
+		return f, nil, err
+	}
+	f.secret, f.token, f.tokenName = secret.ID, token.ID, tokenSpec.Name
+	return f, []object{
+		d.networkObject(l.network(), client.NetworkCreateOptions{Driver: "overlay", Attachable: true, Labels: labels}, network),
+		d.secretObject(d.secretSpec(l.secret(), datadir.NewSecret()), secret),
+		d.secretObject(tokenSpec, token),
+	}, nil
+}
+
+func (d *deployment) secretSpec(name, content string) swarm.SecretSpec {
+	return swarm.SecretSpec{
+		Annotations: swarm.Annotations{Name: name, Labels: map[string]string{labelStack: d.name}},
+		Data:        []byte(content + "\n"),
+	}
+}
+
+// findToken returns the secret for the API's token as it should be, and as it is.
+func (d *deployment) findToken(ctx context.Context) (swarm.SecretSpec, swarm.Secret, error) {
+	l := d.layout
+	found, err := d.findSecret(ctx, l.token())
+	if err != nil || len(l.Tokens) == 0 {
+		return d.secretSpec(l.token(), datadir.NewSecret()), found, err
+	}
+	spec := d.secretSpec(l.token(), strings.Join(l.Tokens, "\n"))
+	digest := fmt.Sprintf("%.6x", sha256.Sum256(spec.Data))
+	spec.Labels[labelDigest] = digest
+
+	// A secret cannot be changed, so another token takes another name.
+	renamed, err := d.findSecret(ctx, spec.Name+"_"+digest)
+	if renamed.ID != "" || found.ID != "" && found.Spec.Labels[labelDigest] != digest {
+		spec.Name += "_" + digest
+		found = renamed
+	}
+	return spec, found, err
 }

@@ -1,33 +1,27 @@
 package swarm
 
 import (
-	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/containerd/platforms"
 	"github.com/moby/moby/api/types/swarm"
+	"github.com/moby/swarmkit/v2/api"
+	"github.com/moby/swarmkit/v2/manager/constraint"
 )
 
 const hostConstraint = "node.id=="
 
 // place returns the ID of each node's host. A node that exists stays where its
 // volume is, and a new one goes to the eligible host that has the fewest.
-func (s *Stack) place(ctx context.Context, l Layout, existing []swarm.Service) ([]string, error) {
-	hosts, err := s.hosts(ctx)
-	if err != nil {
-		return nil, err
-	}
-	hosts = slices.DeleteFunc(hosts, func(h swarm.Node) bool {
-		return h.Status.State != swarm.NodeStateReady || h.Spec.Availability != swarm.NodeAvailabilityActive ||
-			slices.ContainsFunc(l.Constraints, func(c string) bool { ok, _ := satisfies(h, c); return !ok })
-	})
+func place(v view, l Layout) ([]string, error) {
+	hosts := eligible(v.hosts, &swarm.Placement{Constraints: l.Constraints})
 	placed, load := make([]string, l.Nodes), map[string]int{}
 	for i := range placed {
-		if service := find(existing, l.service(i)); service != nil {
-			if placed[i], err = s.hostOf(ctx, *service); err != nil {
-				return nil, err
-			}
+		if service, ok := v.service(l.service(i)); ok {
+			placed[i] = hostOf(v, service)
 			load[placed[i]]++
 		}
 	}
@@ -44,47 +38,70 @@ func (s *Stack) place(ctx context.Context, l Layout, existing []swarm.Service) (
 	return placed, nil
 }
 
-func find(services []swarm.Service, name string) *swarm.Service {
-	if i := slices.IndexFunc(services, func(s swarm.Service) bool { return s.Spec.Name == name }); i >= 0 {
-		return &services[i]
+func hostOf(v view, service swarm.Service) string {
+	if p := service.Spec.TaskTemplate.Placement; p != nil {
+		for _, c := range p.Constraints {
+			if id, ok := strings.CutPrefix(c, hostConstraint); ok {
+				return id
+			}
+		}
+	}
+	tasks := v.tasksOf(service)
+	if len(tasks) == 0 {
+		return ""
+	}
+	return tasks[len(tasks)-1].NodeID
+}
+
+// eligible returns the hosts on which Swarm could start a new task.
+func eligible(hosts []swarm.Node, placement *swarm.Placement) []swarm.Node {
+	return keep(hosts, func(host swarm.Node) bool {
+		if host.Status.State != swarm.NodeStateReady || host.Spec.Availability != swarm.NodeAvailabilityActive {
+			return false
+		}
+		if placement == nil {
+			return true
+		}
+		return satisfies(host, placement.Constraints) && runsOn(host, placement.Platforms)
+	})
+}
+
+// satisfies evaluates placement constraints with Swarm's own code. No host satisfies a malformed one.
+func satisfies(host swarm.Node, constraints []string) bool {
+	parsed, err := constraint.Parse(constraints)
+	if err != nil {
+		return false
+	}
+	described := &api.Node{
+		ID:     host.ID,
+		Role:   api.NodeRole(api.NodeRole_value[strings.ToUpper(string(host.Spec.Role))]),
+		Spec:   api.NodeSpec{Annotations: api.Annotations{Labels: host.Spec.Labels}},
+		Status: api.NodeStatus{Addr: host.Status.Addr},
+		Description: &api.NodeDescription{
+			Hostname: host.Description.Hostname,
+			Platform: &api.Platform{OS: host.Description.Platform.OS, Architecture: host.Description.Platform.Architecture},
+			Engine:   &api.EngineDescription{Labels: host.Description.Engine.Labels},
+		},
+	}
+	return constraint.NodeMatches(parsed, described)
+}
+
+// constraintKey matches the keys that Swarm knows. It takes any other too, and finds no host for it.
+var constraintKey = regexp.MustCompile(`(?i)^\s*(node\.(id|hostname|ip|role|platform\.(os|arch))\s*[=!]|(node|engine)\.labels\.)`)
+
+func checkConstraint(c string) error {
+	_, err := constraint.Parse([]string{c})
+	if err != nil || !constraintKey.MatchString(c) {
+		return fmt.Errorf("%q: write KEY==VALUE or KEY!=VALUE, with a key such as node.hostname, node.role or node.labels.NAME", c)
 	}
 	return nil
 }
 
-func (s *Stack) hostOf(ctx context.Context, service swarm.Service) (string, error) {
-	if p := service.Spec.TaskTemplate.Placement; p != nil {
-		for _, c := range p.Constraints {
-			if id, ok := strings.CutPrefix(c, hostConstraint); ok {
-				return id, nil
-			}
-		}
-	}
-	tasks, err := s.tasks(ctx, service)
-	if len(tasks) == 0 {
-		return "", err
-	}
-	return tasks[len(tasks)-1].NodeID, err
-}
-
-// satisfies evaluates one of Swarm's placement constraints.
-func satisfies(host swarm.Node, constraint string) (bool, error) {
-	key, want, equal := strings.Cut(constraint, "==")
-	valid := equal
-	if !equal {
-		key, want, valid = strings.Cut(constraint, "!=")
-	}
-	key = strings.TrimSpace(key)
-	got, known := map[string]string{
-		"node.id": host.ID, "node.hostname": host.Description.Hostname, "node.role": string(host.Spec.Role),
-		"node.platform.os": host.Description.Platform.OS, "node.platform.arch": host.Description.Platform.Architecture,
-	}[strings.ToLower(key)]
-	if label, ok := strings.CutPrefix(key, "node.labels."); ok {
-		got, known = host.Spec.Labels[label], true
-	} else if label, ok := strings.CutPrefix(key, "engine.labels."); ok {
-		got, known = host.Description.Engine.Labels[label], true
-	}
-	if !valid || !known {
-		return false, fmt.Errorf("--constraint %q: write KEY==VALUE or KEY!=VALUE, with a key such as node.hostname, node.role or node.labels.NAME", constraint)
-	}
-	return strings.EqualFold(got, strings.TrimSpace(want)) == equal, nil
+// runsOn reports whether a host has one of an image's platforms. A host says x86_64
+// where an image says amd64.
+func runsOn(host swarm.Node, supported []swarm.Platform) bool {
+	has := platforms.Normalize(platforms.Platform{OS: host.Description.Platform.OS, Architecture: host.Description.Platform.Architecture})
+	return len(supported) == 0 || slices.ContainsFunc(supported, func(p swarm.Platform) bool {
+		return (p.OS == "" || p.OS == has.OS) && (p.Architecture == "" || p.Architecture == has.Architecture)
+	})
 }

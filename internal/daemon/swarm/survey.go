@@ -3,216 +3,228 @@ package swarm
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/moby/moby/api/types/swarm"
-	"github.com/moby/moby/client"
-
-	"github.com/muster/muster/internal/statelog"
+	"golang.org/x/sync/errgroup"
 )
 
-// Labels of services.
-const (
-	labelStack = "com.docker.stack.namespace"
-	labelImage = "com.docker.stack.image" // the name that the pinned image had
-	labelNode  = "muster.node"
-)
-
-// Node is one task of a service that runs Muster.
-type Node struct {
-	Service   string `json:"service"`
-	Task      string `json:"task"`
-	Host      string `json:"host"`
-	State     string `json:"state"` // the task's
-	Image     string `json:"image"` // as it is pinned
-	Tag       string `json:"tag"`
-	ID        string `json:"id"`
-	Version   string `json:"version"`
-	Ready     bool   `json:"ready"`
-	Connected int    `json:"connected"`
-	Problem   string `json:"problem,omitempty"`
-
-	task  swarm.Task
-	state statelog.State
+// Status is the state of a stack.
+type Status struct {
+	// Whole is set if each node is ready and sees every other. Otherwise Problem says why.
+	Whole        bool     `json:"whole"`
+	Problem      string   `json:"problem,omitempty"`
+	Nodes        []Member `json:"nodes"`
+	Applications []Member `json:"applications"`
+	// Unfinished names the services that a run has changed and not yet signed off.
+	Unfinished []string `json:"unfinished,omitempty"`
 }
 
-// services returns the stack's services that are nodes, or are named, by name.
-func (s *Stack) services(ctx context.Context, named []string) ([]swarm.Service, error) {
-	list, err := s.docker.ServiceList(ctx, client.ServiceListOptions{Filters: client.Filters{}.Add("label", labelStack+"="+s.name)})
+// Status describes each task of the stack.
+func (s *Stack) Status(ctx context.Context) (Status, error) {
+	v, err := s.survey(ctx)
 	if err != nil {
-		return nil, err
+		return Status{}, err
 	}
-	services := slices.DeleteFunc(list.Items, func(service swarm.Service) bool {
-		return service.Spec.TaskTemplate.ContainerSpec == nil || !isNode(service.Spec) && !s.among(named, service.Spec.Name)
-	})
-	// Shorter first, so that node10 comes after node9.
-	slices.SortFunc(services, func(a, b swarm.Service) int {
-		return cmp.Or(cmp.Compare(len(a.Spec.Name), len(b.Spec.Name)), cmp.Compare(a.Spec.Name, b.Spec.Name))
-	})
-	return services, nil
-}
-
-func (s *Stack) someServices(ctx context.Context, named []string) ([]swarm.Service, error) {
-	services, err := s.services(ctx, named)
-	if err == nil && len(services) == 0 {
-		err = fmt.Errorf("the stack %q has no Muster node; check `docker stack ls`, or give its services the label %s=true", s.name, labelNode)
+	if _, err := v.named(nil); err != nil {
+		return Status{}, err
 	}
-	return services, err
-}
-
-// among reports whether a service is named, with or without the stack's prefix.
-func (s *Stack) among(names []string, service string) bool {
-	return slices.Contains(names, service) || slices.Contains(names, strings.TrimPrefix(service, s.name+"_"))
-}
-
-func isNode(spec swarm.ServiceSpec) bool {
-	if label, ok := spec.Labels[labelNode]; ok {
-		return label == "true"
+	status := Status{Nodes: v.nodes(), Applications: keep(v.members, func(m Member) bool { return !m.isNode })}
+	status.Problem, _ = flaw(status.Nodes)
+	if len(status.Nodes) == 0 {
+		status.Problem = "every node is scaled to 0"
 	}
-	return slices.ContainsFunc(spec.TaskTemplate.ContainerSpec.Env, func(v string) bool { return strings.HasPrefix(v, "MUSTER_SEED") })
-}
-
-// tasks returns the tasks of some services, old ones too, oldest first.
-func (s *Stack) tasks(ctx context.Context, services ...swarm.Service) ([]swarm.Task, error) {
-	if len(services) == 0 {
-		return nil, nil // no filter would be every task
+	status.Whole = status.Problem == ""
+	for _, service := range v.services {
+		if unfinished(service.Spec) || untried(service.Spec) {
+			status.Unfinished = append(status.Unfinished, service.Spec.Name)
+		}
 	}
-	filters := client.Filters{}
-	for _, service := range services {
-		filters.Add("service", service.ID)
+	return status, nil
+}
+
+// list returns what the manager knows of the stack.
+func (s *Stack) list(ctx context.Context) (v view, err error) {
+	v.stack = s.name
+	if v.services, err = s.listServices(ctx, labelled(labelStack, s.name)); err != nil {
+		return v, err
 	}
-	list, err := s.docker.TaskList(ctx, client.TaskListOptions{Filters: filters})
-	slices.SortFunc(list.Items, func(a, b swarm.Task) int { return a.CreatedAt.Compare(b.CreatedAt) })
-	return list.Items, err
-}
-
-func current(t swarm.Task) bool {
-	return t.DesiredState == swarm.TaskStateRunning || t.DesiredState == swarm.TaskStateReady
-}
-
-func ended(t swarm.Task) bool {
-	return slices.Contains([]swarm.TaskState{
-		swarm.TaskStateComplete, swarm.TaskStateShutdown, swarm.TaskStateFailed, swarm.TaskStateRejected, swarm.TaskStateOrphaned,
-	}, t.Status.State)
-}
-
-func started(t swarm.Task) bool {
-	return t.Status.State == swarm.TaskStateStarting || t.Status.State == swarm.TaskStateRunning
-}
-
-func (s *Stack) hosts(ctx context.Context) ([]swarm.Node, error) {
-	list, err := s.docker.NodeList(ctx, client.NodeListOptions{})
-	slices.SortFunc(list.Items, func(a, b swarm.Node) int {
-		return cmp.Or(cmp.Compare(a.Description.Hostname, b.Description.Hostname), cmp.Compare(a.ID, b.ID))
-	})
-	return list.Items, err
-}
-
-func hostName(hosts []swarm.Node, id string) string {
-	if i := slices.IndexFunc(hosts, func(h swarm.Node) bool { return h.ID == id }); i >= 0 {
-		return hosts[i].Description.Hostname
+	if v.tasks, err = s.listTasks(ctx, labelled(labelStack, s.name)); err != nil {
+		return v, err
 	}
-	return id
+	v.hosts, err = s.listHosts(ctx)
+	return v, err
 }
 
-// Status describes each node of the stack.
-func (s *Stack) Status(ctx context.Context) ([]Node, error) {
-	services, err := s.someServices(ctx, nil)
+// survey is list, with what the tasks' own output says.
+func (s *Stack) survey(ctx context.Context) (view, error) {
+	v, err := s.list(ctx)
 	if err != nil {
-		return nil, err
+		return v, err
 	}
-	return s.survey(ctx, services)
-}
+	s.reports.keepOnly(v.tasks)
+	asked := time.Now()
+	unreadable, err := s.readStates(ctx, v)
+	if err != nil {
+		return v, err
+	}
 
-// survey describes the current tasks, and each service that lacks its own.
-func (s *Stack) survey(ctx context.Context, services []swarm.Service) ([]Node, error) {
-	tasks, err := s.tasks(ctx, services...)
-	if err != nil {
-		return nil, err
+	var known []evidence
+	for _, service := range v.services {
+		silent := slices.ContainsFunc(v.tasksOf(service), func(t swarm.Task) bool {
+			return current(t) && unreadable[t.ID] == nil && hadTimeToReport(t, asked)
+		})
+		known = append(known, evidence{spec: service.Spec, earlier: service.PreviousSpec, reported: s.reports.hasReported(service), silent: silent})
 	}
-	hosts, err := s.hosts(ctx)
-	if err != nil {
-		return nil, err
+	v.kinds = map[string]kind{}
+	for i, kind := range classify(known) {
+		v.kinds[v.services[i].Spec.Name] = kind
 	}
-	nodes := []Node{}
-	for _, service := range services {
-		spec, before := service.Spec, len(nodes)
-		for _, t := range tasks {
-			if t.ServiceID == service.ID && current(t) {
-				nodes = append(nodes, Node{
-					Service: spec.Name, Task: t.ID, Host: hostName(hosts, t.NodeID), State: string(t.Status.State),
-					Image: t.Spec.ContainerSpec.Image, Tag: spec.Labels[labelImage], task: t,
-				})
+
+	v.members = []Member{}
+	for _, service := range v.services {
+		for _, m := range v.slots(service) {
+			m.state = s.reports.get(m.task).state
+			m.ID, m.Version, m.Connected = m.state.ID, m.state.Version, m.state.Connected
+			m.Problem = problemOf(m, unreadable[m.Task])
+			m.Ready = m.Problem == ""
+			if !m.Ready && v.kinds[m.Service] == presumedNode {
+				m.Problem += " (if it is no node, give it the label " + labelNode + "=false)"
 			}
-		}
-		if r := spec.Mode.Replicated; len(nodes) == before && (r == nil || r.Replicas == nil || *r.Replicas > 0) {
-			nodes = append(nodes, Node{Service: spec.Name, Image: spec.TaskTemplate.ContainerSpec.Image, Tag: spec.Labels[labelImage], Problem: "it has no task"})
+			v.members = append(v.members, m)
 		}
 	}
-	var wg sync.WaitGroup
-	for i := range nodes {
-		if nodes[i].Task != "" {
-			wg.Go(func() { s.inspect(ctx, &nodes[i]) })
-		}
-	}
-	wg.Wait()
-	return nodes, nil
+	return v, nil
 }
 
-func (s *Stack) inspect(ctx context.Context, n *Node) {
-	if !started(n.task) {
-		n.Problem = strings.TrimSuffix("its task is "+n.State+": "+n.task.Status.Err, ": ")
-		return
+// settledSurvey is survey, but gives services that have just started the time to show what they are.
+func (s *Stack) settledSurvey(ctx context.Context) (view, error) {
+	deadline := s.now().Add(2 * firstReportWithin)
+	for {
+		v, err := s.survey(ctx)
+		settled := !slices.Contains(slices.Collect(maps.Values(v.kinds)), presumedNode)
+		if err != nil || settled || s.now().After(deadline) {
+			return v, err
+		}
+		if err := pause(ctx); err != nil {
+			return v, err
+		}
 	}
-	// The logs of a task on an engine that is down never come.
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-	defer cancel()
-	var err error
-	for _, tail := range []string{"100", "all"} {
-		if n.state.ID == "" && err == nil {
-			err = s.read(ctx, n.task, client.TaskLogsOptions{Tail: tail}, func(l line) {
-				if state, ok := statelog.Parse(l.text); ok {
-					n.state = state
+}
+
+// readStates reads the output of each task that may be a node. It returns, by task,
+// why some could not be read.
+func (s *Stack) readStates(ctx context.Context, v view) (map[string]error, error) {
+	var mu sync.Mutex
+	unreadable := map[string]error{}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(maxReads)
+	for _, service := range v.services {
+		label := service.Spec.Labels[labelNode]
+		if isJob(service.Spec) || label != "" && label != "true" {
+			continue
+		}
+		proven := label == "true" || s.reports.hasReported(service)
+		suspect := slices.Contains(s.reports.suspects, service.Spec.Name) || slices.Contains(s.reports.suspects, v.shortName(service))
+		thorough := proven || suspect || hasNodeVariable(service.Spec) || looksLikeNode(service.Spec)
+		for _, t := range worthReading(v.tasksOf(service), proven) {
+			group.Go(func() error {
+				err := s.readState(ctx, t, thorough)
+				if errors.Is(err, errManager) || ctx.Err() != nil {
+					return err
 				}
+				mu.Lock()
+				defer mu.Unlock()
+				unreadable[t.ID] = err
+				return nil
 			})
 		}
 	}
-	n.ID, n.Version, n.Connected = n.state.ID, n.state.Version, n.state.Connected
-	switch {
-	case err != nil:
-		n.Problem = "its output cannot be read: " + err.Error()
-	case n.ID == "":
-		n.Problem = "it has not reported its state, which takes MUSTER_REPORT_STATE=true or Config.StateLog"
-	case !n.state.Ready:
-		n.Problem = fmt.Sprintf("it is not ready, with %d peers", n.Connected)
-	case n.task.Status.State != swarm.TaskStateRunning:
-		n.Problem = "its health check has not passed yet"
-	default:
-		n.Ready = true
-	}
+	return unreadable, group.Wait()
 }
 
-// flaw says why the nodes are not one whole cluster, or returns "".
-func flaw(nodes []Node) string {
-	for _, n := range nodes {
-		if !n.Ready {
-			return n.Service + ": " + n.Problem
+// worthReading returns the tasks that run. Of a service that is down, and not yet known
+// to be a node, it returns the last task that ran.
+func worthReading(tasks []swarm.Task, proven bool) []swarm.Task {
+	running := keep(tasks, func(t swarm.Task) bool { return current(t) && started(t) })
+	if len(running) > 0 || proven {
+		return running
+	}
+	past := keep(tasks, hasRun)
+	return past[max(len(past)-1, 0):]
+}
+
+// slots returns a member for each task that a service has, or should have.
+func (v view) slots(service swarm.Service) []Member {
+	spec := service.Spec
+	if isJob(spec) {
+		return nil
+	}
+	missing := Member{Service: spec.Name, Image: imageOf(spec), Tag: spec.Labels[labelImage], name: spec.Name, isNode: v.isNode(spec.Name)}
+
+	tasks := v.tasksOf(service)
+	newest := map[string]string{}
+	for _, t := range tasks {
+		newest[slotOf(t)] = t.ID
+	}
+	var members []Member
+	for _, t := range tasks {
+		if current(t) || finished(t) && newest[slotOf(t)] == t.ID {
+			m := missing
+			m.Task, m.Host, m.State, m.Image = t.ID, v.hostName(t.NodeID), string(t.Status.State), t.Spec.ContainerSpec.Image
+			m.name, m.task = v.taskName(service, t), t
+			members = append(members, m)
 		}
 	}
-	for i, n := range nodes {
-		for j, other := range nodes {
-			switch {
-			case i == j:
-			case n.ID == other.ID:
-				return n.Service + " and " + other.Service + " have the same key"
-			case !n.state.Partial && !n.state.Sees(other.ID):
-				return n.Service + " is not connected to " + other.Service
-			}
-		}
+	slices.SortStableFunc(members, func(a, b Member) int { return compareNames(a.name, b.name) })
+
+	// Swarm takes the task of a global service away with its host. So only a service that
+	// has no task at all is known to miss one. An application may be meant for hosts to come.
+	wanted := replicas(spec)
+	if spec.Mode.Global != nil && (missing.isNode || len(eligible(v.hosts, spec.TaskTemplate.Placement)) > 0) {
+		wanted = 1
 	}
-	return ""
+	for len(members) < wanted {
+		members = append(members, missing)
+	}
+	return members
+}
+
+// problemOf says why a member is not ready, or returns "".
+func problemOf(m Member, unreadable error) string {
+	switch {
+	case m.Task == "":
+		return "it has no task"
+	case finished(m.task) && !m.isNode:
+		return ""
+	case !started(m.task):
+		return strings.TrimSuffix("its task is "+m.State+": "+m.task.Status.Err, ": ")
+	}
+	var unhealthy string
+	if m.task.Status.State != swarm.TaskStateRunning {
+		unhealthy = "its health check has not passed yet"
+	}
+	if !m.isNode {
+		return unhealthy
+	}
+	return cmp.Or(nodeProblem(m, unreadable), unhealthy)
+}
+
+func nodeProblem(m Member, unreadable error) string {
+	switch {
+	case unreadable != nil:
+		return "its output cannot be read: " + unreadable.Error()
+	case m.ID == "":
+		return "it has not reported its state, which takes MUSTER_REPORT_STATE=true or Config.StateLog"
+	case !m.state.Ready:
+		return fmt.Sprintf("it is not ready, with %d peers", m.Connected)
+	default:
+		return ""
+	}
 }

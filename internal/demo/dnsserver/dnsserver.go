@@ -22,13 +22,17 @@ type Server struct {
 	records map[string][]dns.RR
 	queries map[string]int
 	silent  bool
+	ignore  func(name string, kind uint16) bool
 }
 
 // Start serves UDP and TCP on one free port of an IP address.
-func Start(ip string) (*Server, error) {
+func Start(ip string) (*Server, error) { return StartAt(ip, "0") }
+
+// StartAt is Start on a given port.
+func StartAt(ip, port string) (*Server, error) {
 	s := &Server{records: map[string][]dns.RR{}, queries: map[string]int{}}
 	for tries := 0; s.servers == nil; tries++ {
-		udp, err := net.ListenPacket("udp", net.JoinHostPort(ip, "0"))
+		udp, err := net.ListenPacket("udp", net.JoinHostPort(ip, port))
 		if err != nil {
 			return nil, err
 		}
@@ -85,6 +89,13 @@ func (s *Server) Silence(silent bool) {
 	s.silent = silent
 }
 
+// Ignore makes the server drop the queries that match. With nil, it drops none.
+func (s *Server) Ignore(match func(name string, kind uint16) bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.ignore = match
+}
+
 // Queries counts the questions about a name so far.
 func (s *Server) Queries(name string) int {
 	s.mu.Lock()
@@ -97,7 +108,8 @@ func (s *Server) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
 	question := query.Question[0] // the library refuses any other number
 	name := strings.ToLower(question.Name)
 	s.mu.Lock()
-	records, silent := s.records[name], s.silent
+	records := s.records[name]
+	silent := s.silent || s.ignore != nil && s.ignore(name, question.Qtype)
 	s.queries[name]++
 	s.mu.Unlock()
 	if silent {

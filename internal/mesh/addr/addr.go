@@ -14,7 +14,7 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 )
 
-// Transport is how an address is dialled. Lower is better.
+// Transport is how an address is dialled.
 type Transport uint8
 
 // The transports.
@@ -93,12 +93,6 @@ func (a Addr) Scope() Scope {
 		return Private
 	}
 	return Public
-}
-
-// Cost orders paths, lowest first: by scope, and then by transport.
-func (a Addr) Cost() int {
-	// Loopback is no better than the LAN, so neither displaces the other.
-	return 4*int(max(a.Scope(), Private)) + int(a.Transport)
 }
 
 // Portable reports whether a means anything on another host. Loopback and

@@ -28,6 +28,28 @@ type Info struct {
 	Outbound   bool
 	Relay      bool // it relays for others
 	Plain      bool // a stock libp2p program, and no member
+	Directory  bool // its release has the directory
+	// Chosen is the transport that the two nodes should use on this path, or addr.Auto if either will do.
+	Chosen addr.Transport
+}
+
+// Cost ranks the connection among the paths to its peer.
+func (i Info) Cost() int { return i.Via.Cost(i.Chosen) }
+
+// IsBeatenBy reports whether a connection at a would be a better one.
+func (i Info) IsBeatenBy(a addr.Addr) bool { return a.Cost(i.Chosen) < i.Cost() }
+
+// IsOnFallback reports whether the connection has another transport than the chosen one.
+func (i Info) IsOnFallback() bool { return i.Chosen != addr.Auto && i.Via.IsFallback(i.Chosen) }
+
+// Neighbour is a connected member, as the directory needs to know it.
+type Neighbour struct {
+	ID            peer.ID
+	Name, Version string
+	// Old is set if it runs a release that has no directory.
+	Old bool
+	// Wanted is set if this node means to keep the connection, and Routed if a topic is why.
+	Wanted, Routed bool
 }
 
 // Proven reports whether the connection shows that the peer can be dialled at
@@ -61,6 +83,11 @@ const (
 	NotAllowed
 	UnexpectedID
 	Clone
+	BadInvite
+	Banned
+
+	// Causes counts them.
+	Causes
 )
 
 // Rejected reports whether a node answered and one side refused the other.
@@ -69,7 +96,7 @@ func (c Cause) Rejected() bool { return c >= WrongSecret }
 func (c Cause) String() string {
 	return [...]string{
 		"connected", "unreachable", "port-closed", "clock-skew", "self",
-		"wrong-secret", "wrong-cluster", "not-allowed", "unexpected-id", "duplicate-key",
+		"wrong-secret", "wrong-cluster", "not-allowed", "unexpected-id", "duplicate-key", "bad-invite", "banned",
 	}[c]
 }
 

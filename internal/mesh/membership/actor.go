@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -34,7 +35,7 @@ type Environment struct {
 	Logger   *slog.Logger
 	// OnChange and OnSummary run on the actor's goroutine, and must not block.
 	OnChange  func(Change)
-	OnSummary func(Summary)
+	OnSummary func(Summary, []link.Neighbour)
 }
 
 // A full inbox makes the network wait; nothing is dropped.
@@ -43,12 +44,13 @@ const inboxSize = 1024
 // Actor runs a Machine. One goroutine owns it and starts all slow work in
 // others. Its methods are safe for concurrent use.
 type Actor struct {
-	env     Environment
-	machine *Machine
-	inbox   chan Event
-	dirty   chan struct{}       // tells saveLoop that the address book has changed
-	saved   uint64              // the revision of the address book that was last encoded
-	tasks   *semaphore.Weighted // limits the work of all Connect calls together
+	env       Environment
+	machine   *Machine
+	preferred addr.Transport
+	inbox     chan Event
+	dirty     chan struct{}       // tells saveLoop that the address book has changed
+	saved     uint64              // the revision of the address book that was last encoded
+	tasks     *semaphore.Weighted // limits the work of all Connect calls together
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -57,7 +59,7 @@ type Actor struct {
 	wg      sync.WaitGroup
 	retired atomic.Bool
 
-	dials         [link.Clone + 1]atomic.Uint64
+	dials         [link.Causes]atomic.Uint64
 	lookups       atomic.Uint64
 	failedLookups atomic.Uint64
 	saveErr       atomic.Pointer[error]
@@ -67,13 +69,14 @@ type Actor struct {
 func NewActor(cfg Config, env Environment) *Actor {
 	random := rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64()))
 	a := &Actor{
-		env:     env,
-		machine: New(cfg, env.Book, time.Now(), random),
-		inbox:   make(chan Event, inboxSize),
-		dirty:   make(chan struct{}, 1),
-		done:    make(chan struct{}),
-		saved:   env.Book.Revision(),
-		tasks:   semaphore.NewWeighted(maxTasks),
+		env:       env,
+		preferred: cfg.Transport,
+		machine:   New(cfg, env.Book, time.Now(), random),
+		inbox:     make(chan Event, inboxSize),
+		dirty:     make(chan struct{}, 1),
+		done:      make(chan struct{}),
+		saved:     env.Book.Revision(),
+		tasks:     semaphore.NewWeighted(maxTasks),
 	}
 	a.ctx, a.cancel = context.WithCancel(context.Background())
 	return a
@@ -106,6 +109,7 @@ func (a *Actor) run() {
 	var events []Event
 	// No real summary equals this one, so the first is always reported.
 	reported := Summary{Connected: -1}
+	var reportedNeighbours []link.Neighbour
 	for {
 		events = events[:0]
 		select {
@@ -123,9 +127,10 @@ func (a *Actor) run() {
 		for _, action := range a.machine.Step(time.Now(), events...) {
 			a.perform(action)
 		}
-		if summary := a.machine.Summary(); summary != reported {
-			reported = summary
-			a.env.OnSummary(summary)
+		summary, neighbours := a.machine.Summary(), a.machine.Neighbours()
+		if summary != reported || !slices.Equal(neighbours, reportedNeighbours) {
+			reported, reportedNeighbours = summary, neighbours
+			a.env.OnSummary(summary, neighbours)
 		}
 		a.answerQuestions(events)
 		clear(events)
@@ -157,7 +162,10 @@ func (a *Actor) perform(action Action) {
 	case Report:
 		a.spawn(func() { a.env.Network.Report(action.ID, action.Addr, action.Problem) })
 	case Resolve:
-		a.spawn(func() { a.Send(a.resolve(a.ctx, action.Seed)) })
+		a.spawn(func() {
+			progress := func(soFar Resolved) { a.Send(Resolving(soFar)) }
+			a.Send(a.resolve(a.ctx, action.Seed, progress))
+		})
 	case Dial:
 		a.spawn(func() {
 			vet := func(id peer.ID) error { return a.Vet(id, action.Addr) }
@@ -184,8 +192,12 @@ func (a *Actor) dial(ctx context.Context, to addr.Addr, newPort bool, vet func(p
 	return outcome
 }
 
-func (a *Actor) resolve(ctx context.Context, s seed.Seed) Resolved {
-	targets, err := a.env.Resolver.Resolve(ctx, s)
+// resolve looks a seed up and counts the outcome. If that is slow, progress gets
+// what has been found so far.
+func (a *Actor) resolve(ctx context.Context, s seed.Seed, progress func(Resolved)) Resolved {
+	targets, err := a.env.Resolver.Resolve(ctx, s, func(found []seed.Target, waiting error) {
+		progress(Resolved{Seed: s.Text, Targets: found, Err: waiting.Error()})
+	})
 	answer := Resolved{Seed: s.Text, Targets: targets}
 	if err != nil {
 		answer.Err = err.Error()
@@ -226,7 +238,7 @@ func (a *Actor) Ask(f func(*Machine)) {
 
 // Counts is what an actor has done since it started.
 type Counts struct {
-	Dials                  [link.Clone + 1]uint64 // by cause
+	Dials                  [link.Causes]uint64 // by cause
 	Lookups, FailedLookups uint64
 	SaveErr                error // of the last save of the address book
 }

@@ -136,12 +136,10 @@ func (s *search) visit(each seed.Seed) {
 		if !s.acquire(each.Text) {
 			return
 		}
-		answer := s.actor.resolve(s.ctx, each)
+		// One name that hangs must not keep the others of an SRV record from being tried.
+		progress := func(soFar Resolved) { s.probeAll(s.usable(soFar).Targets) }
+		answer := s.usable(s.actor.resolve(s.ctx, each, progress))
 		s.release()
-		if len(s.goal.Seeds) == 0 {
-			// The caller gave no seeds, so this name came from a peer.
-			s.actor.Ask(func(m *Machine) { answer = m.withoutLoopback(answer) })
-		}
 		if answer.Err != "" {
 			s.noteAttempt(Attempt{Address: each.Text, Err: answer.Err})
 		}
@@ -149,9 +147,18 @@ func (s *search) visit(each seed.Seed) {
 	})
 }
 
+// usable returns the part of an answer that may be dialled.
+func (s *search) usable(answer Resolved) Resolved {
+	if len(s.goal.Seeds) == 0 {
+		// The caller gave no seeds, so this name came from a peer.
+		s.actor.Ask(func(m *Machine) { answer = m.withoutLoopback(answer) })
+	}
+	return answer
+}
+
 // find asks Kademlia, after the book's addresses have had a head start.
 func (s *search) find(id peer.ID, inBook bool) {
-	if inBook && !s.sleep(quicHeadStart) {
+	if inBook && !s.sleep(minHeadStart) {
 		return
 	}
 	if s.hasReached(id) {

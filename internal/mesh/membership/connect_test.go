@@ -41,7 +41,7 @@ func (n *blackHole) Dial(context.Context, addr.Addr, bool, func(peer.ID) error) 
 func startActor(t *testing.T, network Network, dns string) *Actor {
 	a := NewActor(Config{Self: ID("self"), ForgetAfter: time.Hour}, Environment{
 		Network: network, Resolver: seed.NewResolver(dns), Book: new(addrbook.Book), BookPath: filepath.Join(t.TempDir(), "book"),
-		Logger: slog.New(slog.DiscardHandler), OnSummary: func(Summary) {},
+		Logger: slog.New(slog.DiscardHandler), OnSummary: func(Summary, []link.Neighbour) {},
 	})
 	a.Start()
 	t.Cleanup(func() { Check(t, a.Close()) })

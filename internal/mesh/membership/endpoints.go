@@ -14,10 +14,11 @@ import (
 // endpoint is one dialable address. Backoff belongs here and not to a peer or a
 // seed, so an address costs one dial however many of those lead to it.
 type endpoint struct {
-	backoff  backoff
-	dialing  bool
-	attempts int
-	failures int // in a row
+	backoff      backoff
+	dialing      bool
+	attempts     int
+	failures     int       // in a row
+	failingSince time.Time // when the first of those ended
 
 	outcome link.Outcome // of the last dial
 	ended   time.Time    // when that dial ended
@@ -169,6 +170,9 @@ func (e Dialed) apply(m *Machine) {
 	}
 	ep.outcome = e.Outcome
 	ep.ended = m.now
+	if ep.failures == 0 {
+		ep.failingSince = m.now
+	}
 	if e.Cause == link.None || e.Cause == link.Self {
 		ep.failures = 0
 	} else {

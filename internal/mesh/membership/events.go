@@ -21,6 +21,8 @@ type (
 		Targets []seed.Target
 		Err     string
 	}
+	// Resolving tells what a slow Resolve has found so far. The Resolve goes on.
+	Resolving Resolved
 	// Dialed ends a Dial.
 	Dialed struct {
 		Addr addr.Addr
@@ -48,8 +50,19 @@ type (
 		ID  peer.ID
 		For time.Duration
 	}
+	// Learn gives a member as the directory lists it.
+	Learn struct{ link.Member }
+	// Want gives the members that topics need connections to, in place of those before.
+	Want struct{ Members []link.Member }
 	// Forget removes a peer.
 	Forget struct{ ID peer.ID }
+	// Exclude gives the nodes that are banned, in place of those before. They are not sought.
+	Exclude struct{ IDs []peer.ID }
+	// Reconfigure replaces the seeds and the trust list of the Config.
+	Reconfigure struct {
+		Seeds []seed.Seed
+		Trust []peer.ID
+	}
 )
 
 // Action is something that the caller of Step must do.

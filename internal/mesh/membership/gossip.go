@@ -69,7 +69,7 @@ func (m *Machine) addSighting(seen link.Member) {
 // learnFromGossip puts what a peer says of a member in the book. A member that is
 // connected speaks for itself, so what others say of it is ignored.
 func (m *Machine) learnFromGossip(seen link.Member) {
-	if m.linkTo(seen.ID) != nil {
+	if m.linkTo(seen.ID) != nil || m.isExcluded(seen.ID) {
 		return
 	}
 	m.book.Describe(seen.ID, seen.Name, seen.Version)

@@ -8,23 +8,19 @@ import (
 	"github.com/muster/muster/internal/mesh/link"
 )
 
-// bestCost is the cost of QUIC on a private network, which nothing beats.
-const bestCost = 4*int(addr.Private) + int(addr.QUIC)
-
 // improve tries the paths to a connected peer that are better than the one in
 // use, and checks the addresses that the peer advertises.
 func (m *Machine) improve(p *member) {
-	via := p.link.Via
-	// TCP may only have won the race, so QUIC at the same place gets another try.
-	if via.Transport == addr.TCP && p.link.Outbound {
-		quic := via.Twin()
-		if hasRecord(m.book.Get(p.id), quic) || m.seedWith(quic) != nil {
-			m.tryPath(p, quic)
+	// The peer may not know the address at which it was dialled, so its twin is tried too.
+	if p.link.IsOnFallback() && p.link.Outbound {
+		twin := p.link.Via.Twin()
+		if hasRecord(m.book.Get(p.id), twin) || m.seedWith(twin) != nil {
+			m.tryPath(p, twin)
 		}
 	}
-	if via.Cost() > bestCost {
+	if p.link.Cost() > addr.BestCost {
 		for _, a := range p.link.Addrs {
-			if a.Host == "" && a.Cost() < via.Cost() {
+			if a.Host == "" && p.link.IsBeatenBy(a) {
 				m.tryPath(p, a)
 			}
 		}
@@ -47,8 +43,7 @@ func (m *Machine) tryPath(p *member, a addr.Addr) {
 	answered := ep != nil && ep.outcome.Peer != "" && ep.ended.After(p.since)
 	if answered {
 		worked := ep.outcome.Cause == link.None
-		better := a.Cost() < p.link.Via.Cost()
-		if !worked || !better {
+		if !worked || !p.link.IsBeatenBy(a) {
 			return
 		}
 	}

@@ -14,7 +14,8 @@
 //     in a small cluster, and sparse (a subset of the peers) in a large one.
 //   - A plain peer is a stock libp2p program. It may connect, but is no member.
 //   - The twin of an address is the same host and port on the other transport:
-//     TCP for QUIC, and QUIC for TCP.
+//     TCP for QUIC, and QUIC for TCP. One of the two is dialled first, and the
+//     other is its fallback.
 //   - A nonce tells one process of a peer from another, as after a restart.
 //
 // Of Muster's packages it imports addr, addrbook, atomicfile, link and seed.
@@ -35,11 +36,12 @@ import (
 	"github.com/muster/muster/internal/mesh/seed"
 )
 
-// Config is what a Machine is told once.
+// Config is what a Machine starts with.
 type Config struct {
 	Self        peer.ID
 	Seeds       []seed.Seed
 	Trust       []peer.ID
+	Transport   addr.Transport // the preferred one, or addr.Auto
 	MinPeers    int
 	ForgetAfter time.Duration
 }
@@ -56,7 +58,9 @@ type Machine struct {
 	endpoints  map[addr.Addr]*endpoint
 	discovered []discovery
 	members    map[peer.ID]*member
-	linked     []*member // sorted by ID
+	linked     []*member        // sorted by ID
+	routed     map[peer.ID]bool // those of the last Want
+	excluded   []peer.ID        // sorted
 	mesh       mesh
 	pacer      pacer
 
@@ -84,6 +88,10 @@ type member struct {
 	sought    time.Time // since when it has been wanted and not connected
 	heldUntil time.Time // until when the application wants it, whatever the mesh needs
 	hungUp    time.Time // when a HangUp was last asked for
+	// lasted is how long its last connection did. unlikely is set while it is absent,
+	// and others are more likely to answer.
+	lasted   time.Duration
+	unlikely bool
 
 	// reported is what the peer was last told about each address that it
 	// advertises: the problem, or "" if the address works.

@@ -19,6 +19,12 @@ const (
 	Degree = 16
 	// maxAbsent bounds the peers that are sought with no sign of life.
 	maxAbsent = 64
+	// If many are absent, only maxLikely are dialled at the usual pace. The rest share one try for
+	// each unlikelyEvery. To mend a split, it is enough to reach any one peer on the other side.
+	// One that said goodbye waits leftFactor times as long.
+	maxLikely     = 4
+	unlikelyEvery = 2 * time.Second
+	leftFactor    = 6
 )
 
 // mesh is the set of peers that this node wants a connection to.
@@ -27,6 +33,8 @@ type mesh struct {
 	stale  bool // something has changed, so chooseMesh must choose again
 	wanted []*member
 	set    map[peer.ID]bool // the IDs in wanted
+	// unlikelyPause is the time between the dials to each peer that is unlikely to answer.
+	unlikelyPause time.Duration
 }
 
 // affinity ranks a pair of nodes; lower is closer. Both get the same number, so
@@ -66,8 +74,8 @@ func (m *Machine) chooseMesh() {
 		// A full mesh seeks a peer that it has just lost, however many are absent.
 		justLost := !sparse && p.state != Known && m.now.Sub(p.since) < slowLimit
 		switch {
-		case held:
-			// The application asked for this peer, so it counts against no limit.
+		case held, m.routed[p.id]:
+			// The application or a topic asked for this peer, so it counts against no limit.
 		case hasRoom && p.alive():
 			live++
 		case hasRoom && (absent < maxAbsent || justLost):
@@ -78,6 +86,41 @@ func (m *Machine) chooseMesh() {
 		m.mesh.wanted = append(m.mesh.wanted, p)
 		m.mesh.set[p.id] = true
 	}
+	m.markUnlikely()
+}
+
+// markUnlikely slows the dials to most absent peers if there are many, as there are after
+// short-lived nodes have come and gone. One of those that returns dials in by itself.
+func (m *Machine) markUnlikely() {
+	var absent []*member
+	for _, p := range m.mesh.wanted {
+		p.unlikely = false
+		if !p.alive() && !m.routed[p.id] && !m.pinned(p.id) {
+			absent = append(absent, p)
+		}
+	}
+	if len(absent) <= 2*maxLikely {
+		return
+	}
+	slices.SortStableFunc(absent, func(a, b *member) int {
+		return cmp.Or(cmp.Compare(a.doubt(), b.doubt()), m.likeliestFirst(a, b), b.since.Compare(a.since))
+	})
+	for i, p := range absent {
+		p.unlikely = i >= maxLikely || p.state == Left && !m.needsPeers()
+	}
+	m.mesh.unlikelyPause = min(time.Duration(len(absent)-maxLikely)*unlikelyEvery, slowLimit)
+}
+
+// doubt ranks an absent peer by how it went. A peer that was lost after a long time is the
+// one most likely to be running still, and one that said goodbye is the least.
+func (p *member) doubt() int {
+	switch {
+	case p.state == Left:
+		return 2
+	case p.state == Failed && p.lasted > time.Minute:
+		return 0
+	}
+	return 1
 }
 
 // meshCandidates returns the peers in the book that are not plain peers, and how

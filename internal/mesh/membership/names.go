@@ -93,7 +93,7 @@ func (e Resolved) apply(m *Machine) {
 			continue
 		}
 		if e.Err != "" && n.err == "" {
-			m.log(slog.LevelWarn, "a seed does not resolve; still trying", "seed", e.Seed, "reason", e.Err)
+			m.logUnresolved(e.Seed, e.Err)
 		} else if e.Err == "" && n.err != "" {
 			m.log(slog.LevelInfo, "a seed resolves again", "seed", e.Seed)
 		}
@@ -109,6 +109,30 @@ func (e Resolved) apply(m *Machine) {
 	if a, err := addr.Parse(e.Seed); err == nil && m.hostnames[a] != nil {
 		m.update(m.hostnames[a], m.withoutLoopback(e))
 	}
+}
+
+func (e Resolving) apply(m *Machine) {
+	for _, n := range m.seeds {
+		if n.seed.Text != e.Seed || !n.resolving {
+			continue
+		}
+		// Behind a dead name server, every look-up is slow and then succeeds. So only
+		// the first counts as failing meanwhile, when nothing else is known of the seed.
+		if !n.answered && n.err == "" {
+			n.err = e.Err
+			m.logUnresolved(e.Seed, e.Err)
+		}
+		for _, t := range e.Targets {
+			if !slices.Contains(n.targets, t) && len(n.targets) < seed.MaxAddresses {
+				n.targets = append(n.targets, t)
+				n.live = nil
+			}
+		}
+	}
+}
+
+func (m *Machine) logUnresolved(seedText, reason string) {
+	m.log(slog.LevelWarn, "a seed does not resolve; still trying", "seed", seedText, "reason", reason)
 }
 
 // withoutLoopback removes loopback addresses from the answer for a name that a peer

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/internal/mesh/addr"
+	"github.com/muster/muster/internal/mesh/link"
 )
 
 // When many nodes start together, handshakes take all the CPU. If each node
@@ -21,11 +22,13 @@ const (
 	starvedAfter = 40 * time.Millisecond
 	starvedFor   = 2 * time.Second
 	narrowWindow = 2
+	// maxCheckPause lets a node with a full window time several of its timers within starvedFor.
+	maxCheckPause = starvedFor / 8
 	// These bound how long a dial holds its place in the window.
 	minAnswerWait = 100 * time.Millisecond
 	maxAnswerWait = 3 * time.Second
-	// quicHeadStart is the least that TCP waits for QUIC at one host and port.
-	quicHeadStart = 250 * time.Millisecond
+	// minHeadStart is the least that a fallback waits for its twin.
+	minHeadStart = 250 * time.Millisecond
 )
 
 // pacer lets the dials that are due go out.
@@ -34,6 +37,16 @@ type pacer struct {
 	dialing      []*endpoint
 	slowest      time.Duration // the time that the slowest of the recent answers took
 	starvedUntil time.Time
+	checkAt      time.Time // when a full window is next looked at
+}
+
+// nextCheck returns when to look at a full window again. The time holds until it has come. If each
+// step moved it, a node that is busy with events would never see a timer fire, and so none fire late.
+func (p *pacer) nextCheck(now time.Time) time.Time {
+	if !p.checkAt.After(now) {
+		p.checkAt = now.Add(min(p.answerWait()/4, maxCheckPause))
+	}
+	return p.checkAt
 }
 
 // noteLateness takes a late step as a sign that the CPU is short. A very late one
@@ -51,8 +64,8 @@ func (p *pacer) answerWait() time.Duration {
 	return min(max(2*p.slowest, minAnswerWait), maxAnswerWait)
 }
 
-// headStart is how long TCP waits for QUIC at the same host and port.
-func (p *pacer) headStart() time.Duration { return max(p.answerWait(), quicHeadStart) }
+// headStart is how long a fallback waits for its twin.
+func (p *pacer) headStart() time.Duration { return max(p.answerWait(), minHeadStart) }
 
 func (p *pacer) dialEnded(ep *endpoint, now time.Time, answered bool) {
 	p.dialing = slices.DeleteFunc(p.dialing, func(other *endpoint) bool { return other == ep })
@@ -83,7 +96,7 @@ func (m *Machine) startDials() {
 	p := &m.pacer
 	slices.SortStableFunc(p.queue, func(a, b addr.Addr) int {
 		byLastTry := m.endpoints[a].backoff.last.Compare(m.endpoints[b].backoff.last)
-		return cmp.Or(byLastTry, cmp.Compare(a.Transport, b.Transport))
+		return cmp.Or(byLastTry, cmp.Compare(m.dialRank(a), m.dialRank(b)))
 	})
 	room := p.room(m.now)
 	for _, a := range p.queue {
@@ -92,7 +105,7 @@ func (m *Machine) startDials() {
 			// The address was queued twice.
 			continue
 		}
-		// This very loop may have just started QUIC to the same place.
+		// This very loop may have just started a dial to its twin.
 		if !m.dueOrWake(m.headStartEnd(a)) {
 			continue
 		}
@@ -101,7 +114,7 @@ func (m *Machine) startDials() {
 		}
 		if room <= 0 {
 			// Places in the window also come free with time, which no event tells of.
-			m.dueOrWake(m.now.Add(p.answerWait() / 4))
+			m.dueOrWake(p.nextCheck(m.now))
 			break
 		}
 		room--
@@ -111,15 +124,31 @@ func (m *Machine) startDials() {
 	p.queue = p.queue[:0]
 }
 
-// headStartEnd returns until when a TCP dial must wait for the QUIC dial under way
-// to its twin, or zero if it need not. QUIC gets no head start once it has failed.
+// dialRank orders the dials that are due together: first choices, then fallbacks, then relays.
+func (m *Machine) dialRank(a addr.Addr) int {
+	switch {
+	case a.Transport == addr.Circuit:
+		return 2
+	case a.IsFallback(m.cfg.Transport):
+		return 1
+	}
+	return 0
+}
+
+// headStartEnd returns until when a fallback must wait for the dial under way to its
+// twin, or zero if it need not. The twin gets no head start once it has failed, unless its
+// port has only just been found closed: most likely a node is about to start there.
 func (m *Machine) headStartEnd(a addr.Addr) time.Time {
-	if a.Transport != addr.TCP {
+	if !a.IsFallback(m.cfg.Transport) {
 		return time.Time{}
 	}
-	quic := m.endpoints[a.Twin()]
-	if quic == nil || !quic.dialing || quic.failures > 0 {
-		return time.Time{}
+	twin := m.endpoints[a.Twin()]
+	switch {
+	case twin == nil:
+	case twin.failures > 0 && twin.outcome.Cause == link.PortClosed:
+		return twin.failingSince.Add(minHeadStart)
+	case twin.failures == 0 && twin.dialing:
+		return twin.backoff.last.Add(m.pacer.headStart())
 	}
-	return quic.backoff.last.Add(m.pacer.headStart())
+	return time.Time{}
 }

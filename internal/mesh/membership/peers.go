@@ -98,13 +98,13 @@ func (e Unlinked) apply(m *Machine) {
 	m.mesh.stale = true
 
 	old := p.link
-	lasted := m.now.Sub(p.since)
+	p.lasted = m.now.Sub(p.since)
 	p.link = nil
 	p.state = stateAfter[e.End]
 	p.since = m.now
 
 	forgotten := m.book.Get(e.ID) == nil
-	if forgotten || old.Plain {
+	if forgotten || old.Plain || m.isExcluded(e.ID) {
 		m.drop(e.ID)
 	}
 	if p.state == Known {
@@ -112,7 +112,7 @@ func (e Unlinked) apply(m *Machine) {
 		return
 	}
 	m.emit(Change{ID: e.ID, Name: old.Name, State: p.state, Via: old.Via})
-	if lasted >= stableAfter {
+	if p.lasted >= stableAfter {
 		m.resetBackoff(e.ID)
 		m.endpoint(old.Via).backoff.reset()
 	}
@@ -149,6 +149,22 @@ func (e Forget) apply(m *Machine) {
 		m.emit(HangUp{ID: e.ID, Force: true})
 	}
 	m.drop(e.ID)
+}
+
+func (e Exclude) apply(m *Machine) {
+	lifted := slices.ContainsFunc(m.excluded, func(id peer.ID) bool { return !slices.Contains(e.IDs, id) })
+	m.excluded = slices.Sorted(slices.Values(e.IDs))
+	for _, id := range e.IDs {
+		m.drop(id)
+	}
+	if lifted {
+		m.retryRefusals()
+	}
+}
+
+func (m *Machine) isExcluded(id peer.ID) bool {
+	_, found := slices.BinarySearch(m.excluded, id)
+	return found
 }
 
 // drop removes a peer from the book. Its state in this run stays for as long as it

@@ -72,28 +72,45 @@ func (m *Machine) seek(p *member) {
 		p.sought = m.now
 	}
 	limit := retryLimit(entry.Idle)
-	if p.alive() {
+	if p.unlikely {
+		limit = max(limit, m.mesh.unlikelyPause)
+	}
+	if p.alive() || m.routed[p.id] {
 		limit = urgentLimit
 	}
 	nearest := addr.Hostname
 	for _, r := range entry.Records {
 		nearest = min(nearest, r.Addr.Scope())
 	}
-	// QUIC goes first, so that TCP finds it under way.
-	for _, transport := range [...]addr.Transport{addr.QUIC, addr.TCP} {
-		for i, r := range entry.Records {
-			if r.Addr.Transport != transport {
+	for i, r := range entry.Records {
+		from := p.sought.Add(dialDelay(entry, i, nearest))
+		for _, a := range m.expand(r.Addr, from, limit) {
+			if m.occupant(a) != nil {
 				continue
 			}
-			at := p.sought.Add(m.dialDelay(entry, i, nearest))
-			for _, a := range m.expand(r.Addr, at, limit) {
-				if m.occupant(a) == nil {
-					m.dial(a, at, limit)
-				}
+			at := from
+			// A fallback waits for its twin, unless the book lists it first.
+			if i > 0 && a.IsFallback(m.cfg.Transport) && hasRecord(entry, r.Addr.Twin()) {
+				at = at.Add(m.pacer.headStart())
 			}
+			m.dial(a, latest(at, m.turnOf(p, a)), limit)
 		}
 	}
 	m.seekThroughRelays(p, limit)
+}
+
+// turnOf returns when an unlikely peer may be dialled again at an address that has failed.
+// For any other, it is zero.
+func (m *Machine) turnOf(p *member, a addr.Addr) time.Time {
+	ep := m.endpoints[a]
+	if !p.unlikely || ep == nil || ep.failures == 0 {
+		return time.Time{}
+	}
+	pause := m.mesh.unlikelyPause
+	if p.state == Left {
+		pause *= leftFactor
+	}
+	return ep.backoff.last.Add(time.Duration(float64(pause) * ep.backoff.jitter))
 }
 
 // dialDelay returns how long a peer's i-th address waits for likelier ones.
@@ -101,23 +118,16 @@ func (m *Machine) seek(p *member) {
 // The book lists first the address that worked last, and that is the likeliest. If
 // none has ever worked, the likeliest are those in the nearest scope: a private
 // address before a public one, for example.
-func (m *Machine) dialDelay(entry *addrbook.Peer, i int, nearest addr.Scope) time.Duration {
+func dialDelay(entry *addrbook.Peer, i int, nearest addr.Scope) time.Duration {
 	first := entry.Records[0]
-	a := entry.Records[i].Addr
-	likeliest := a.Scope() == nearest
+	likeliest := entry.Records[i].Addr.Scope() == nearest
 	if first.Worked() {
 		likeliest = i == 0
 	}
-	var delay time.Duration
-	if !likeliest {
-		delay += stagger
+	if likeliest {
+		return 0
 	}
-	// TCP waits for QUIC at the same place, unless the book lists TCP first.
-	isFallback := a.Transport == addr.TCP && a != first.Addr && hasRecord(entry, a.Twin())
-	if isFallback {
-		delay += m.pacer.headStart()
-	}
-	return delay
+	return stagger
 }
 
 // seekThroughRelays dials a peer through the first relays that are connected to it.

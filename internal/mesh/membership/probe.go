@@ -18,7 +18,10 @@ func (s *search) probeAll(targets []seed.Target) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, t := range targets {
-		if s.probed[t.Addr] {
+		// A fallback is probed along with its twin.
+		isTwin := func(other seed.Target) bool { return other.Addr == t.Addr.Twin() }
+		withFallback := t.Addr.Transport != addr.Circuit && slices.ContainsFunc(targets, isTwin)
+		if s.probed[t.Addr] || withFallback && t.Addr.IsFallback(s.actor.preferred) {
 			continue
 		}
 		if len(s.probed) >= maxProbes {
@@ -29,10 +32,6 @@ func (s *search) probeAll(targets []seed.Target) {
 			return
 		}
 		s.probed[t.Addr] = true
-
-		// If the list has TCP at the same host and port, that is only a fallback.
-		isTwin := func(other seed.Target) bool { return other.Addr == t.Addr.Twin() }
-		withFallback := t.Addr.Transport == addr.QUIC && slices.ContainsFunc(targets, isTwin)
 		if withFallback {
 			s.probed[t.Addr.Twin()] = true
 		}
@@ -64,14 +63,14 @@ func (s *search) probeAfter(wait time.Duration, t seed.Target, withFallback bool
 	}
 }
 
-// fallBack tries TCP if QUIC at the same place fails or is slow.
+// fallBack probes a target if its twin fails or is slow.
 func (s *search) fallBack(t seed.Target, failed, answered <-chan struct{}) {
 	select {
 	case <-answered:
 	case <-s.ctx.Done():
 	case <-failed:
 		s.probe(t)
-	case <-time.After(quicHeadStart):
+	case <-time.After(minHeadStart):
 		s.probe(t)
 	}
 }

@@ -175,3 +175,37 @@ func TestDialsGoOutInTurnAndDeadAddressesStarveNone(t *testing.T) {
 	s.advance(time.Second)
 	Equal(t, len(s.dials), window)
 }
+
+func TestANodeThatIsBusyWithEventsNoticesThatItsCPUIsShort(t *testing.T) {
+	s := newScenario(1)
+	for i := range 100 {
+		s.run(fmt.Sprintf("seed /ip4/10.0.1.%d/udp/4001/quic-v1", i))
+	}
+	s.run("start 10.0.0.1")
+	s.at = s.Wake().Add(maxAnswerWait / 4)
+	s.step()
+	// It gets the CPU five times a second, and each time something is waiting for it.
+	for range 50 {
+		s.at = s.at.Add(200 * time.Millisecond)
+		s.step(Sees{From: s.id("peer")})
+	}
+	Equal(t, len(s.dials), window+3*narrowWindow)
+}
+
+func TestManyPeersThatHaveGoneCostFewDials(t *testing.T) {
+	s := newScenario(1)
+	s.run("start 10.0.0.1; called by old 10.0.0.2; dead 10.0.0.2; advance 1h; lost old")
+	for i := range 200 {
+		s.run(fmt.Sprintf("called by n%d 10.0.1.%[1]d; dead 10.0.1.%[1]d; advance 100ms; lost n%[1]d", i+1))
+	}
+	s.run("advance 20s")
+	clear(s.dials)
+	s.run("advance 1m")
+	total := 0
+	for _, times := range s.dials {
+		total += len(times)
+	}
+	Equal(t, total < 3*60, true)
+	// The one that may be on the other side of a split is sought as eagerly as ever.
+	Equal(t, len(s.dials[parseAddr("10.0.0.2")]) >= 60/5, true)
+}

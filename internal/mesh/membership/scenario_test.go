@@ -143,6 +143,10 @@ func (s *scenario) command(words []string) {
 		}
 		slices.SortFunc(e.Members, func(a, b link.Member) int { return strings.Compare(string(a.ID), string(b.ID)) })
 		s.step(e)
+	case "chosen": // chosen TRANSPORT for NAME
+		info := *s.linkTo(s.id(args[2]))
+		info.Chosen = map[string]addr.Transport{"quic": addr.QUIC, "tcp": addr.TCP}[args[0]]
+		s.step(Linked{info})
 	case "lost":
 		s.step(Unlinked{s.id(args[0]), link.Failed})
 	case "status":

@@ -1,12 +1,37 @@
 package membership
 
 import (
+	"slices"
 	"time"
 
 	"github.com/muster/muster/internal/mesh/addr"
 	"github.com/muster/muster/internal/mesh/link"
 	"github.com/muster/muster/internal/mesh/seed"
 )
+
+// A seed that stays keeps what it has resolved to. The peers of one that goes stay connected.
+func (e Reconfigure) apply(m *Machine) {
+	before := m.seeds
+	m.seeds = nil
+	for _, s := range e.Seeds {
+		if i := slices.IndexFunc(before, func(n *name) bool { return n.seed.Text == s.Text }); i >= 0 {
+			m.seeds = append(m.seeds, before[i])
+		} else {
+			m.seeds = append(m.seeds, newName(s))
+		}
+	}
+	m.cfg.Seeds, m.cfg.Trust = e.Seeds, e.Trust
+	m.retryRefusals()
+}
+
+// retryRefusals makes the next dial prompt wherever a node has answered and one side has refused.
+func (m *Machine) retryRefusals() {
+	for _, ep := range m.endpoints {
+		if ep.outcome.Cause.Rejected() {
+			ep.backoff.reset()
+		}
+	}
+}
 
 // planSeed dials the addresses of a seed that need it, and keeps its name resolved.
 // peerFailed says that a wanted peer has failed, and may be back at a new address.

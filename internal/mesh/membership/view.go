@@ -53,7 +53,7 @@ type PeerView struct {
 	SeenBy int
 	// Unreached is for how long others have seen it while we could not.
 	Unreached time.Duration
-	// Failure is the last failed dial to it, or to QUIC if it is on TCP.
+	// Failure is the last failed dial to it, or to the chosen transport if it is on the other.
 	Failure *AddrView
 }
 
@@ -146,8 +146,8 @@ func (m *Machine) viewPeer(entry *addrbook.Peer) PeerView {
 	}
 	if p.link == nil {
 		v.Failure = m.dialFailure(entry)
-	} else if p.link.Via.Transport == addr.TCP {
-		v.Failure = m.quicFailure(p)
+	} else if p.link.IsOnFallback() {
+		v.Failure = m.chosenFailure(p)
 	}
 	return v
 }
@@ -162,19 +162,19 @@ func (m *Machine) dialFailure(entry *addrbook.Peer) *AddrView {
 	return nil
 }
 
-// quicFailure returns the failed QUIC dial that explains why a peer is connected
-// over TCP, or nil.
-func (m *Machine) quicFailure(p *member) *AddrView {
+// chosenFailure returns the failed dial that explains why a peer is not connected
+// over the chosen transport, or nil.
+func (m *Machine) chosenFailure(p *member) *AddrView {
 	// An inbound connection does not come from the port that the peer listens on.
 	// So the peer's own addresses on that host are checked, as well as the twin.
 	candidates := append(slices.Clip(p.link.Addrs), p.link.Via.Twin())
 	for _, a := range candidates {
-		if a.Transport != addr.QUIC || a.IP != p.link.Via.IP {
+		if a.Transport != p.link.Chosen || a.IP != p.link.Via.IP {
 			continue
 		}
 		ep := m.endpoints[a]
 		failedSinceLinked := ep != nil && ep.failures > 0 && ep.ended.After(p.since)
-		// A closed port shows that UDP gets through, and that nothing listens there.
+		// A closed port shows that packets get through, and that nothing listens there.
 		if failedSinceLinked && ep.outcome.Cause != link.PortClosed {
 			return &AddrView{Addr: a, Attempts: ep.attempts, Outcome: ep.outcome}
 		}

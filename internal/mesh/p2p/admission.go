@@ -11,7 +11,7 @@ import (
 	"github.com/muster/muster/internal/wire"
 )
 
-// Admission says who may connect.
+// Admission says who may connect, beside those whom an invite admits.
 type Admission struct {
 	Cluster string
 	Secrets [][]byte

@@ -119,7 +119,8 @@ func TestNodesThatDialEachOtherAtOnceKeepOneConnection(t *testing.T) {
 		Equal(t, (<-outcomes).Reason, "")
 	}
 	Eventually(t, func() error { return Expect(len(a.links())+len(b.links()) == 2, "there are more") })
-	Equal(t, a.links()[0].via.Transport, addr.QUIC)
+	// Which transport wins depends on whether a round trip was timed first.
+	Equal(t, a.links()[0].via.Transport, b.links()[0].via.Transport)
 }
 
 func TestAddressesThatMeanNothingElsewhereAreNeitherSentNorBelieved(t *testing.T) {

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/muster/muster/internal/mesh/addr"
 )
 
 // cloneMemory is how long a clone is reported after it was last seen.
@@ -31,6 +33,19 @@ func (h *Host) noteClone(id peer.ID, one, other string) {
 	if known || len(h.clones) < maxClones {
 		h.clones[id] = Clone{ID: id, Addrs: [2]string{one, other}, seen: time.Now()}
 	}
+}
+
+// noteOwnClone records that a link leads to another process with this node's key. One that called
+// over TCP came from a passing port, so it must not replace an address that says more.
+func (h *Host) noteOwnClone(l *Link) {
+	at := l.RemoteMultiaddr().String()
+	h.mu.Lock()
+	known, isKnown := h.clones[h.id]
+	h.mu.Unlock()
+	if isKnown && !l.outbound && l.via.Transport == addr.TCP {
+		at = known.Addrs[0]
+	}
+	h.noteClone(h.id, at, l.LocalMultiaddr().String())
 }
 
 // Clones returns the keys that are in use twice.
@@ -92,7 +107,10 @@ func (h *Host) reportClones(old, newer *Link) {
 // displayAddr returns the address by which a person would know the peer. An inbound
 // connection often comes from a passing port, which is no help. It needs host.mu.
 func (l *Link) displayAddr() string {
-	if !l.info.Proven() && len(l.info.Addrs) > 0 {
+	if l.info.Proven() {
+		return l.info.Via.String()
+	}
+	if len(l.info.Addrs) > 0 {
 		return l.info.Addrs[0].String()
 	}
 	return l.RemoteMultiaddr().String()

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/muster/muster/internal/mesh/addr"
 	"github.com/muster/muster/internal/mesh/link"
@@ -29,6 +30,7 @@ type outbox struct {
 	sync.Mutex
 	beat       bool                 // send a heartbeat
 	answerNow  bool                 // and ask the peer to answer it at once
+	hello      bool                 // send this node's proofs and pass
 	profile    bool                 // send this node's profile
 	neighbours bool                 // send the changes among its neighbours
 	reach      map[addr.Addr]string // what came of dialling the peer's advertised addresses
@@ -38,6 +40,9 @@ type outbox struct {
 	// Each heartbeat echoes the peer's last one, so that it can time the round trip.
 	echo   int64         // the peer's uptime when it sent that
 	echoAt time.Duration // this node's uptime when it arrived
+
+	// This node's uptime when it sent its last hello, and in the last heartbeat that the peer has echoed.
+	helloAt, echoed time.Duration
 }
 
 // post changes the outbox, and wakes the writer. It never waits for the network.
@@ -125,10 +130,15 @@ func (l *Link) nextControl(told map[peer.ID]*link.Member) *wire.Control {
 	for a, problem := range o.reach {
 		frame.Reach = append(frame.Reach, &wire.Reach{Address: a.String(), Error: problem})
 	}
+	sendHello := o.hello
+	if sendHello {
+		o.helloAt = now
+	}
 	sendProfile := o.profile
 	sendNeighbours := o.neighbours
 	o.beat = false
 	o.answerNow = false
+	o.hello = false
 	o.profile = false
 	o.neighbours = false
 	o.reach = nil
@@ -137,6 +147,9 @@ func (l *Link) nextControl(told map[peer.ID]*link.Member) *wire.Control {
 
 	// The outbox must be unlocked by now. diffNeighbours takes host.mu, and others
 	// post to the outbox while they hold that.
+	if sendHello {
+		frame.Hello = l.hello()
+	}
 	if sendProfile {
 		frame.Profile = l.ownProfile()
 	}
@@ -169,6 +182,10 @@ func (l *Link) apply(frame *wire.Control) bool {
 	h := l.host
 	if at, err := addr.Parse(frame.GetClone()); err == nil {
 		h.noteClone(h.id, at.String(), l.LocalMultiaddr().String())
+	}
+	if hello := frame.GetHello(); hello != nil && proto.Size(hello) <= maxHello {
+		l.theirHello.Store(hello)
+		l.readmit()
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()

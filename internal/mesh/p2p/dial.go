@@ -56,7 +56,7 @@ func (h *Host) Dial(ctx context.Context, a addr.Addr, newPort bool, vet func(pee
 		release()
 	})
 	if err != nil {
-		l.close()
+		defer l.close()
 		return l.broken(err)
 	}
 	outcome := l.greet(ctx, vet)

@@ -23,9 +23,9 @@ import (
 //	listener: Hello{verdict, cluster, proofs, nonce}, and its profile if it accepts
 //	dialer:   Hello{verdict}, and its profile if it accepts
 //
-// The proofs show that the sender holds a secret. The nonce is a random number that
-// tells one process from another with the same key. The profile gives the sender's
-// name and addresses.
+// The proofs show that the sender holds a secret. A node with an invite also sends its pass.
+// The nonce is a random number that tells one process from another with the same key. The
+// profile gives the sender's name and addresses.
 //
 // greet and answer set l.accepted, or else close the connection.
 
@@ -36,6 +36,7 @@ const accepted = wire.Verdict_VERDICT_ACCEPTED
 // greet is the dialer's side. vet may refuse the node before it is told anything.
 func (l *Link) greet(ctx context.Context, vet func(peer.ID) error) link.Outcome {
 	h := l.host
+	l.role = roleDialer
 	deadline := time.AfterFunc(handshakeTimeout, l.close)
 	defer l.endHandshake(deadline)
 	stopWatching := context.AfterFunc(ctx, l.close)
@@ -61,7 +62,7 @@ func (l *Link) greet(ctx context.Context, vet func(peer.ID) error) link.Outcome 
 	l.control = stream
 
 	var theirs wire.Hello
-	if err := wire.Write(stream, l.hello(roleDialer)); err != nil {
+	if err := wire.Write(stream, l.hello()); err != nil {
 		return l.broken(err)
 	}
 	if err := wire.Read(stream, &theirs, maxHello); err != nil {
@@ -71,10 +72,11 @@ func (l *Link) greet(ctx context.Context, vet func(peer.ID) error) link.Outcome 
 	if theirs.GetVerdict() != accepted || l.id == h.id {
 		return l.refusedByPeer(theirs.GetVerdict())
 	}
-	verdict := h.cfg.Admission.judge(&theirs, roleListener, l.id, h.id)
+	l.theirHello.Store(&theirs)
+	verdict, detail := l.judge()
 	verdict = h.reserve(l, verdict)
 	if verdict != accepted {
-		return l.refuse(&wire.Hello{Verdict: verdict})
+		return l.refuse(&wire.Hello{Verdict: verdict}, detail)
 	}
 	if err := wire.Write(stream, &wire.Hello{Verdict: accepted}, &wire.Control{Profile: l.ownProfile()}); err != nil {
 		return l.broken(err)
@@ -85,6 +87,7 @@ func (l *Link) greet(ctx context.Context, vet func(peer.ID) error) link.Outcome 
 // answer is the listener's side.
 func (l *Link) answer() link.Outcome {
 	h := l.host
+	l.role = roleListener
 	deadline := time.AfterFunc(handshakeTimeout, l.close)
 	defer l.endHandshake(deadline)
 
@@ -92,7 +95,10 @@ func (l *Link) answer() link.Outcome {
 	if err != nil {
 		return l.broken(err)
 	}
-	stream, protocol := peekProtocol(stream)
+	stream, protocol, err := peekProtocol(stream)
+	if err != nil {
+		return l.broken(err)
+	}
 	vetErr := h.observer.Vet(l.id, addr.Addr{})
 	if !strings.HasPrefix(protocol, "/muster/link/") {
 		if vetErr != nil {
@@ -114,7 +120,8 @@ func (l *Link) answer() link.Outcome {
 		return l.broken(err)
 	}
 	l.nonce = theirs.GetNonce()
-	verdict := h.cfg.Admission.judge(&theirs, roleDialer, l.id, h.id)
+	l.theirHello.Store(&theirs)
+	verdict, detail := l.judge()
 	// A node that is leaving may fail to vet for that reason alone. reserve then
 	// gives the true verdict, which is that it is leaving.
 	if verdict == accepted && vetErr != nil && !h.leaving.Load() {
@@ -122,27 +129,27 @@ func (l *Link) answer() link.Outcome {
 	}
 	verdict = h.reserve(l, verdict)
 	if verdict != accepted {
-		return l.refuse(&wire.Hello{Verdict: verdict, Nonce: h.nonce})
+		return l.refuse(&wire.Hello{Verdict: verdict, Nonce: h.nonce}, detail)
 	}
-	if err := wire.Write(stream, l.hello(roleListener), &wire.Control{Profile: l.ownProfile()}); err != nil {
+	if err := wire.Write(stream, l.hello(), &wire.Control{Profile: l.ownProfile()}); err != nil {
 		return l.broken(err)
 	}
-	if err := wire.Read(stream, &theirs, maxHello); err != nil {
+	var last wire.Hello
+	if err := wire.Read(stream, &last, maxHello); err != nil {
 		return l.broken(err)
 	}
-	if theirs.GetVerdict() != accepted {
-		return l.refusedByPeer(theirs.GetVerdict())
+	if last.GetVerdict() != accepted {
+		return l.refusedByPeer(last.GetVerdict())
 	}
 	return l.readProfile()
 }
 
-func (l *Link) hello(role string) *wire.Hello {
-	admission := l.host.cfg.Admission
-	return &wire.Hello{
-		Cluster: admission.Cluster,
-		Proofs:  admission.proofs(role, l.host.id, l.id),
-		Nonce:   l.host.nonce,
-	}
+func (l *Link) hello() *wire.Hello {
+	h := l.host
+	admission := h.admission.Load()
+	hello := &wire.Hello{Cluster: admission.Cluster, Proofs: admission.proofs(l.role, h.id, l.id), Nonce: h.nonce}
+	hello.Pass, hello.Join = h.cfg.Registry.Credentials()
+	return hello
 }
 
 // readProfile ends a handshake in which both sides have accepted.
@@ -152,6 +159,7 @@ func (l *Link) readProfile() link.Outcome {
 	if err := wire.Read(l.control, &first, maxControl); err != nil {
 		return l.broken(err)
 	}
+	l.host.refused.forget(l.id)
 	l.host.mu.Lock()
 	defer l.host.mu.Unlock()
 	l.setProfile(first.GetProfile())
@@ -163,77 +171,42 @@ func (l *Link) readProfile() link.Outcome {
 // a secret, so only its ID can admit it.
 func (l *Link) admitPlain() link.Outcome {
 	h := l.host
-	admission := h.cfg.Admission
-	if !admission.Plain || !admission.allows(l.id) {
+	l.plain = true
+	verdict, _ := l.judge()
+	if verdict == wire.Verdict_VERDICT_NOT_ALLOWED {
 		return l.outcome(link.NotAllowed, "it is a libp2p program but not a Muster node; such a peer needs a plain topic here, and --allow or --open")
 	}
-	l.plain = true
-	l.liftReadLimit()
-	if verdict := h.reserve(l, accepted); verdict != accepted {
-		return l.verdictOutcome(verdict, true)
+	verdict = h.reserve(l, verdict)
+	if verdict != accepted {
+		return l.refused(verdict, true, "")
 	}
+	l.liftReadLimit()
 	l.accepted = true
 	return l.outcome(link.None, "")
 }
 
 // refuse sends a verdict, and waits for the other side to hang up: closing a
 // QUIC connection discards what it has not yet sent.
-func (l *Link) refuse(hello *wire.Hello) link.Outcome {
+func (l *Link) refuse(hello *wire.Hello, detail string) link.Outcome {
 	if wire.Write(l.control, hello) == nil {
 		_, _ = io.CopyN(io.Discard, l.control, maxControl)
 	}
-	return l.verdictOutcome(hello.GetVerdict(), true)
+	return l.refused(hello.GetVerdict(), true, detail)
 }
 
 func (l *Link) refusedByPeer(verdict wire.Verdict) link.Outcome {
-	return l.verdictOutcome(verdict, false)
-}
-
-// verdictOutcome puts a refusal into words. ours says whether this node gave the
-// verdict, or the peer did.
-func (l *Link) verdictOutcome(verdict wire.Verdict, ours bool) link.Outcome {
-	h := l.host
-	pick := func(ifOurs, ifTheirs string) string {
-		if ours {
-			return ifOurs
-		}
-		return ifTheirs
-	}
-	switch {
-	case l.id == h.id && l.nonce == h.nonce:
-		return l.outcome(link.Self, "")
-	case l.id == h.id:
-		h.noteClone(h.id, l.RemoteMultiaddr().String(), l.LocalMultiaddr().String())
-		return l.outcome(link.Clone, "another running node has this node's key")
-	}
-	switch verdict {
-	case wire.Verdict_VERDICT_REDUNDANT:
-		// The two nodes are connected already, so the dial has met its purpose.
-		return l.outcome(link.None, "")
-	case wire.Verdict_VERDICT_WRONG_CLUSTER:
-		return l.outcome(link.WrongCluster, "it belongs to another cluster")
-	case wire.Verdict_VERDICT_WRONG_SECRET:
-		if len(h.cfg.Admission.Secrets) == 0 {
-			return l.outcome(link.NotAllowed, "we have no secret, and are not on its allow list")
-		}
-		return l.outcome(link.WrongSecret, pick("it did not prove our secret", "it did not accept our secret"))
-	case wire.Verdict_VERDICT_NOT_ALLOWED:
-		return l.outcome(link.NotAllowed, pick("it is not on our allow list", "we are not on its allow list"))
-	case wire.Verdict_VERDICT_UNEXPECTED_ID:
-		return l.outcome(link.NotAllowed, pick("no trusted seed vouches for it", "it enters only through its trusted seeds"))
-	case wire.Verdict_VERDICT_LEAVING:
-		if ours && !h.leaving.Load() {
-			// reserve gives this verdict also for a link that has closed in the
-			// meantime, as it does when the handshake times out.
-			return l.broken(context.DeadlineExceeded)
-		}
-		return l.outcome(link.Unreachable, pick("this node is stopping", "it is stopping"))
-	}
-	return l.outcome(link.NotAllowed, "it refused, for a reason that this version does not know")
+	return l.refused(verdict, false, "")
 }
 
 func (l *Link) broken(err error) link.Outcome {
 	cause, reason := explainDial(err)
+	switch {
+	case l.ctx.Err() != nil:
+		// This side has stopped waiting and closed the connection. The error tells only of the closing.
+		reason = "no answer"
+	case cause == link.Unreachable && (l.IsClosed() || errors.Is(err, network.ErrReset)):
+		reason = "the connection was closed, by that node or by a proxy on the way"
+	}
 	return l.outcome(cause, "the handshake broke off: "+reason)
 }
 
@@ -250,16 +223,15 @@ func (l *Link) endHandshake(deadline *time.Timer) {
 
 // peekProtocol returns the first protocol that a stream proposes, and the stream as
 // if nothing had been read from it.
-func peekProtocol(stream network.MuxedStream) (network.MuxedStream, string) {
+func peekProtocol(stream network.MuxedStream) (network.MuxedStream, string, error) {
 	var seen bytes.Buffer
 	tee := io.TeeReader(stream, &seen)
 	// The first token is multistream's own header.
-	_, err := multistream.ReadNextToken[string](tee)
-	var protocol string
-	if err == nil {
-		protocol, _ = multistream.ReadNextToken[string](tee)
+	if _, err := multistream.ReadNextToken[string](tee); err != nil {
+		return nil, "", err
 	}
-	return replayedStream{stream, io.MultiReader(&seen, stream)}, protocol
+	protocol, err := multistream.ReadNextToken[string](tee)
+	return replayedStream{stream, io.MultiReader(&seen, stream)}, protocol, err
 }
 
 type replayedStream struct {

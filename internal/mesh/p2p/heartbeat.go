@@ -47,6 +47,7 @@ func (l *Link) applyBeat(beat *wire.Beat) {
 	plausible := rtt >= 0 && rtt < now
 	if hasEcho && plausible {
 		l.rtt = rtt
+		l.noteTrip(rtt)
 		// A beat that was held up on the way says little about the clock.
 		if rtt < heartbeatEvery {
 			peerNow := time.Unix(0, beat.GetWall()).Add(rtt / 2)
@@ -56,10 +57,24 @@ func (l *Link) applyBeat(beat *wire.Beat) {
 	l.post(func(o *outbox) {
 		o.echo = beat.GetSent()
 		o.echoAt = now
+		o.echoed = time.Duration(beat.GetEcho())
 		if beat.GetAnswerNow() {
 			o.beat = true
 		}
 	})
+	select {
+	case l.beatCame <- struct{}{}:
+	default:
+	}
+}
+
+// noteTrip tells the observer if a round trip changes the choice of transport. It needs host.mu.
+func (l *Link) noteTrip(took time.Duration) {
+	l.trips.Add(took)
+	if chosen := l.chosen(); chosen != l.info.Chosen {
+		l.info.Chosen = chosen
+		l.host.choosePrimary(l.id, l)
+	}
 }
 
 // pingPlain stands in for the heartbeat of a peer that sends none.

@@ -42,8 +42,10 @@ type Config struct {
 	Name      string
 	Version   string
 	Admission Admission
+	Registry  Registry // may be nil
 	Listen    []addr.Addr
 	Advertise Advertise
+	Transport addr.Transport // the preferred one, or addr.Auto
 	Relay     bool
 	MDNS      bool
 	DNS       *net.Resolver
@@ -51,6 +53,8 @@ type Config struct {
 	Kademlia  []dht.Option
 	Now       func() time.Time // the wall clock that peers are told
 	Logger    *slog.Logger
+	// OnRefusal, if set, says that Refusals has a new one. It must not block.
+	OnRefusal func()
 }
 
 // Observer hears what happens on the network. Calls about one peer come in
@@ -83,11 +87,13 @@ type Host struct {
 	upgrader transport.Upgrader
 	kad      *dht.IpfsDHT
 	observer Observer
-	serve    func(*Link)
+	servers  []func(*Link)
 
 	ctx    context.Context
 	cancel context.CancelFunc
 	wg     sync.WaitGroup
+
+	admission atomic.Pointer[Admission]
 
 	admitted chan *Link // on their way to the swarm
 	pending  pendingLinks
@@ -122,6 +128,10 @@ func New(cfg Config) (*Host, error) {
 		changed:  make(chan struct{}),
 		clones:   map[peer.ID]Clone{},
 	}
+	if cfg.Registry == nil {
+		h.cfg.Registry = noRegistry{}
+	}
+	h.admission.Store(&cfg.Admission)
 	h.own.Store(new(ownAddrs))
 	h.ctx, h.cancel = context.WithCancel(context.Background())
 	h.libp2p, err = libp2p.New(h.options()...)
@@ -136,11 +146,14 @@ func New(cfg Config) (*Host, error) {
 	return h, nil
 }
 
-// Start listens. It calls serve, in a goroutine of its own, for each admitted
-// connection to a member; the connection closes when serve returns.
-func (h *Host) Start(observer Observer, serve func(*Link)) error {
+// Start listens. It calls each server, in a goroutine of its own, for each admitted
+// connection to a member; the connection closes when any of them returns.
+func (h *Host) Start(observer Observer, servers ...func(*Link)) error {
 	h.observer = observer
-	h.serve = serve
+	h.servers = servers
+	for _, id := range standing {
+		h.Members().SetStreamHandler(id, acceptStanding)
+	}
 	if err := h.startCircuits(); err != nil {
 		return err
 	}

@@ -110,6 +110,46 @@ func TestAHelloIsBoundedEvenWithTheRightProof(t *testing.T) {
 	}
 }
 
+func TestADialerThatGivesUpIsNotTakenForAPlainPeer(t *testing.T) {
+	h, member := newHost(t, "host"), newHost(t, "member")
+	answerTo(t, h, member, false, []byte("\x13/multistream/1.0.0\n"))
+	// An answer to a later dial shows that the first has been dealt with.
+	Equal(t, member.Dial(Context(t), h.Addrs()[0], false, anybody).Cause, link.None)
+	Equal(t, h.Refused(), 0)
+}
+
+func TestAHandshakeThatRunsOutOfTimeHadNoAnswer(t *testing.T) {
+	h, member := newHost(t, "host"), newHost(t, "member")
+	// The host takes connections, but cannot begin a handshake.
+	h.pending.mu.Lock()
+	defer h.pending.mu.Unlock()
+	outcomes := make(chan link.Outcome)
+	for _, a := range h.Addrs() {
+		go func() { outcomes <- member.Dial(t.Context(), a, false, anybody) }()
+	}
+	for range h.Addrs() {
+		Equal(t, (<-outcomes).Reason, "the handshake broke off: no answer")
+	}
+}
+
+func TestAHandshakeThatIsCutSaysSo(t *testing.T) {
+	h, member := newHost(t, "host"), newHost(t, "member")
+	for _, a := range h.Addrs() {
+		conn, _, err := member.dialTransport(Context(t), a, false)
+		Check(t, err)
+		Eventually(t, func() error {
+			h.pending.mu.Lock()
+			defer h.pending.mu.Unlock()
+			for _, l := range h.pending.links {
+				l.close()
+			}
+			return Expect(conn.IsClosed(), "the connection is still open")
+		})
+		outcome := member.newLink(conn, h.id, true).greet(Context(t), anybody)
+		Contains(t, outcome.Reason, "the connection was closed, by that node or by a proxy")
+	}
+}
+
 func FuzzHandshake(f *testing.F) {
 	h, stranger := newHost(f, "host"), newHost(f, "stranger")
 	hello := Must(wire.Append(nil, &wire.Hello{Cluster: "c", Nonce: 1, Proofs: [][]byte{make([]byte, 32)}}))

@@ -33,15 +33,21 @@ type Link struct {
 	closed chan struct{}      // closed once that is done
 
 	// The handshake sets these.
+	role     string // this node's
 	nonce    uint64 // the peer's
 	plain    bool
 	accepted bool
 	control  network.MuxedStream
 	unread   chan network.MuxedStream // a plain peer's first stream
 
-	heard    atomic.Int64        // the host's uptime when something last arrived
-	incoming chan network.Stream // the stream for topics, if the peer opens it
-	wake     chan struct{}       // tells the writer that the outbox has changed
+	theirHello atomic.Pointer[wire.Hello]
+	admittedBy *Admission    // as it was before the handshake
+	cleared    chan struct{} // closed by clear
+	beatCame   chan struct{} // wakes awaitHelloHeard
+
+	heard    atomic.Int64                        // the host's uptime when something last arrived
+	incoming map[protocol.ID]chan network.Stream // each standing stream, if the peer opens it
+	wake     chan struct{}                       // tells the writer that the outbox has changed
 	outbox   outbox
 
 	// host.mu guards these.
@@ -53,6 +59,8 @@ type Link struct {
 	sees     map[peer.ID]link.Member // the peer's neighbours
 	reach    map[addr.Addr]string    // see Health.Reach
 	rtt      time.Duration
+	trips    *addr.Trips    // shared by the links that lead to one process through one scope
+	prefers  addr.Transport // the peer's own preference
 	skew     time.Duration
 	end      link.End
 	retired  bool // a better link is in use, and this one will soon close
@@ -65,11 +73,18 @@ func (h *Host) newLink(conn transport.CapableConn, id peer.ID, outbound bool) *L
 		id:          id,
 		outbound:    outbound,
 		closed:      make(chan struct{}),
+		admittedBy:  h.admission.Load(),
+		cleared:     make(chan struct{}),
+		beatCame:    make(chan struct{}, 1),
 		unread:      make(chan network.MuxedStream, 1),
-		incoming:    make(chan network.Stream, 1),
+		incoming:    map[protocol.ID]chan network.Stream{},
 		wake:        make(chan struct{}, 1),
 		sees:        map[peer.ID]link.Member{},
 		reach:       map[addr.Addr]string{},
+		trips:       new(addr.Trips),
+	}
+	for _, id := range standing {
+		l.incoming[id] = make(chan network.Stream, 1)
 	}
 	remote := conn.RemoteMultiaddr()
 	l.via, _ = addr.From(remote)
@@ -160,24 +175,41 @@ func (l *Link) Open(ctx context.Context, id protocol.ID) (network.Stream, error)
 	return lazyStream{stream, multistream.NewMSSelect(stream, id)}, nil
 }
 
-// SyncStream returns the connection's one stream for topics. The side with the
-// lower ID opens it.
-func (l *Link) SyncStream() (network.Stream, error) {
+// standing is the protocols that have one stream for the whole life of a connection.
+var standing = []protocol.ID{wire.SyncProtocol, wire.DirectoryProtocol}
+
+// HasDirectory reports whether the peer's release has the directory.
+func (l *Link) HasDirectory() bool {
+	l.host.mu.Lock()
+	defer l.host.mu.Unlock()
+	return l.info.Directory
+}
+
+// HasLeft reports whether either end has said on this link that it is stopping.
+func (l *Link) HasLeft() bool {
+	l.host.mu.Lock()
+	defer l.host.mu.Unlock()
+	return l.end == link.Left
+}
+
+// StandingStream returns the connection's one stream for the topics or for the directory.
+// The side with the lower ID opens it.
+func (l *Link) StandingStream(id protocol.ID) (network.Stream, error) {
 	if l.host.id < l.id {
-		return l.Open(l.ctx, wire.SyncProtocol)
+		return l.Open(l.ctx, id)
 	}
 	select {
-	case stream := <-l.incoming:
+	case stream := <-l.incoming[id]:
 		return stream, nil
 	case <-l.ctx.Done():
 		return nil, l.ctx.Err()
 	}
 }
 
-// acceptSync passes the stream for topics to SyncStream, unless one is waiting already.
-func acceptSync(stream network.Stream) {
+// acceptStanding passes a stream to StandingStream, unless one is waiting already.
+func acceptStanding(stream network.Stream) {
 	select {
-	case linkOf(stream.Conn()).incoming <- stream:
+	case linkOf(stream.Conn()).incoming[stream.Protocol()] <- stream:
 	default:
 		_ = stream.Reset()
 	}

@@ -1,6 +1,8 @@
 package p2p
 
 import (
+	"slices"
+
 	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/protocol"
@@ -24,7 +26,9 @@ func (membersHost) Close() error { return nil }
 
 func forMembers(handler network.StreamHandler) network.StreamHandler {
 	return func(stream network.Stream) {
-		if l := linkOf(stream.Conn()); l == nil || l.plain {
+		l := linkOf(stream.Conn())
+		// The directory's stream is how a peer gets cleared. The other waits in its server.
+		if l == nil || l.plain || !slices.Contains(standing, stream.Protocol()) && !l.AwaitCleared() {
 			_ = stream.ResetWithError(network.StreamGated)
 			return
 		}

@@ -12,6 +12,8 @@ import (
 	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
 	madns "github.com/multiformats/go-multiaddr-dns"
 	"go.uber.org/fx"
+
+	"github.com/muster/muster/internal/wire"
 )
 
 // options puts the application's options first, and then fills in what they
@@ -58,8 +60,11 @@ func (h *Host) fillDefaults(c *libp2p.Config) error {
 		opts = append(opts, libp2p.QUICReuse(quicSockets))
 	}
 	if c.SecurityTransports == nil {
-		// Noise has no certificates, so TCP works whatever the clocks say.
-		opts = append(opts, libp2p.Security(noise.ID, noise.New), libp2p.Security(libp2ptls.ID, libp2ptls.New))
+		// The first two work whatever the clocks say.
+		opts = append(opts,
+			libp2p.Security(wire.TLSProtocol, newTimelessTLS),
+			libp2p.Security(noise.ID, noise.New),
+			libp2p.Security(libp2ptls.ID, libp2ptls.New))
 	}
 	if c.ResourceManager == nil {
 		opts = append(opts, resourceLimits)

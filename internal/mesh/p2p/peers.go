@@ -51,6 +51,11 @@ func (h *Host) reserve(l *Link, verdict wire.Verdict) wire.Verdict {
 	if h.decidesFor(l.id) && !l.plain && slices.ContainsFunc(r.links, l.redundantWith) {
 		return wire.Verdict_VERDICT_REDUNDANT
 	}
+	for _, other := range r.links {
+		if other.nonce == l.nonce && other.via.Cost(addr.Auto) == l.via.Cost(addr.Auto) {
+			l.trips = other.trips
+		}
+	}
 	h.serial++
 	l.serial = h.serial
 	l.info.Plain = l.plain
@@ -67,7 +72,7 @@ func (h *Host) decidesFor(id peer.ID) bool { return h.id < id }
 // that is no worse. A link that has gone quiet does not count, because the peer may
 // be dialling again for the very reason that it is broken. It needs host.mu.
 func (l *Link) redundantWith(other *Link) bool {
-	asGood := other.nonce == l.nonce && other.via.Cost() <= l.via.Cost()
+	asGood := other.nonce == l.nonce && other.cost() <= l.via.Cost(other.chosen())
 	healthy := !other.retired && other.silence() < deadAfter/2
 	return asGood && healthy
 }
@@ -89,19 +94,22 @@ func (h *Host) connected(_ network.Network, conn network.Conn) {
 	l.Heard()
 	h.choosePrimary(l.id, nil)
 	h.wg.Go(l.watch)
+	h.wg.Go(l.clear)
 	if l.plain {
 		h.wg.Go(l.pingPlain)
 		return
 	}
 	h.wg.Go(l.readControl)
 	h.wg.Go(l.writeControl)
-	h.wg.Go(func() {
-		h.serve(l)
-		// serve returns when its stream ends. If the peer is leaving, its goodbye may
-		// be just behind that, and closing at once would report it as failed.
-		l.sleep(heartbeatEvery / 4)
-		l.close()
-	})
+	for _, serve := range h.servers {
+		h.wg.Go(func() {
+			serve(l)
+			// serve returns when its stream ends. If the peer is leaving, its goodbye may
+			// be just behind that, and closing at once would report it as failed.
+			l.sleep(heartbeatEvery / 4)
+			l.close()
+		})
+	}
 	if l.info.Relay && l.via.Transport != addr.Circuit {
 		h.wg.Go(l.keepReservation)
 	}
@@ -147,8 +155,11 @@ func preferred(a, b *Link) int {
 	if a.nonce != b.nonce {
 		return cmp.Compare(b.serial, a.serial)
 	}
-	return cmp.Or(cmp.Compare(a.via.Cost(), b.via.Cost()), cmp.Compare(b.serial, a.serial))
+	return cmp.Or(cmp.Compare(a.cost(), b.cost()), cmp.Compare(b.serial, a.serial))
 }
+
+// cost ranks a link among those to its peer. It needs host.mu.
+func (l *Link) cost() int { return l.via.Cost(l.chosen()) }
 
 // best returns the preferred one of the links that the swarm has, or nil.
 func (r *remote) best() *Link {
@@ -226,7 +237,7 @@ func (l *Link) retire() {
 func (l *Link) busy() bool {
 	return slices.ContainsFunc(l.conn.GetStreams(), func(s network.Stream) bool {
 		p := string(s.Protocol())
-		reopens := p == wire.SyncProtocol ||
+		reopens := slices.Contains(standing, s.Protocol()) ||
 			strings.Contains(p, "/kad/") ||
 			strings.HasPrefix(p, "/meshsub/") ||
 			strings.HasPrefix(p, "/ipfs/")

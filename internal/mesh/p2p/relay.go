@@ -13,7 +13,6 @@ import (
 	ma "github.com/multiformats/go-multiaddr"
 
 	"github.com/muster/muster/internal/mesh/addr"
-	"github.com/muster/muster/internal/wire"
 )
 
 // maxCircuits bounds the relayed connections of one member through one relay.
@@ -31,7 +30,6 @@ func (h *Host) startCircuits() error {
 		return err
 	}
 	circuits.Start()
-	h.Members().SetStreamHandler(wire.SyncProtocol, acceptSync)
 	if !h.cfg.Relay {
 		return nil
 	}

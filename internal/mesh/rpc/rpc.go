@@ -7,6 +7,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -68,6 +70,13 @@ func (s *Server) Handle(service string, handler Handler) {
 	if handler == nil {
 		delete(s.handlers, service)
 	}
+}
+
+// Services returns the names that have a handler, sorted.
+func (s *Server) Services() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Sorted(maps.Keys(s.handlers))
 }
 
 func (s *Server) enter() bool {

@@ -23,8 +23,10 @@ const (
 	MaxAddresses = 512
 	MaxNesting   = 4
 	MaxQueries   = 256
-	// Docker's resolver hangs for 10 s on a name that has no task yet.
-	Timeout = 3 * time.Second
+	// SlowAfter is when a look-up counts as slow, and its queries are sent again.
+	SlowAfter = 3 * time.Second
+	// Timeout is a last resort. The system's resolver usually gives up well before it.
+	Timeout = 2 * time.Minute
 )
 
 // Target is one address that a seed resolved to.
@@ -35,54 +37,53 @@ type Target struct {
 }
 
 // Resolver resolves seeds. It keeps no cache, so a TTL holds nothing back.
-type Resolver struct{ dns *net.Resolver }
+type Resolver struct{ server string }
 
 // NewResolver returns a resolver that asks server, a host:port, or the
 // system's servers if that is empty.
-func NewResolver(server string) *Resolver {
-	if server == "" {
-		return &Resolver{dns: &net.Resolver{}}
-	}
-	return &Resolver{dns: &net.Resolver{
-		PreferGo: true,
-		Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, network, server)
-		},
-	}}
-}
+func NewResolver(server string) *Resolver { return &Resolver{server: server} }
 
-// DNS returns the underlying resolver, for libp2p's own look-ups.
-func (r *Resolver) DNS() *net.Resolver { return r.dns }
+// DNS returns a plain resolver, for libp2p's own look-ups.
+func (r *Resolver) DNS() *net.Resolver { return r.newDNS() }
 
 // Resolve returns the addresses of s, sorted and without repeats. If only a
 // part fails, it returns the rest together with the error.
-func (r *Resolver) Resolve(ctx context.Context, s Seed) ([]Target, error) {
+//
+// Every SlowAfter until then, it calls progress with the addresses found so far,
+// and an error that says that it is still waiting.
+func (r *Resolver) Resolve(ctx context.Context, s Seed, progress func([]Target, error)) ([]Target, error) {
 	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
-	w := &walk{dns: r.dns}
+	w := &walk{resolver: r}
 	w.visit(ctx, s, 0)
-	w.wg.Wait()
+	done := make(chan struct{})
+	go func() {
+		w.wg.Wait()
+		close(done)
+	}()
 
-	slices.SortFunc(w.found, func(a, b Target) int {
-		return cmp.Or(a.Addr.IP.Compare(b.Addr.IP), cmp.Compare(a.Addr.Port, b.Addr.Port),
-			cmp.Compare(a.Addr.Transport, b.Addr.Transport), cmp.Compare(a.ID, b.ID))
-	})
-	found := slices.CompactFunc(w.found, func(a, b Target) bool { return a.Addr == b.Addr && a.ID == b.ID })
-	switch {
-	case len(found) > MaxAddresses:
-		return found[:MaxAddresses], fmt.Errorf("it has more than %d addresses; the rest are not used", MaxAddresses)
-	case len(found) == 0 && w.err == nil:
-		return nil, errors.New("its DNS records hold no address that Muster can dial")
+	slow := time.NewTicker(SlowAfter)
+	defer slow.Stop()
+	for {
+		select {
+		case <-done:
+			return w.result()
+		case <-slow.C:
+			// Errors are left for the end, when it is known that there is nothing more.
+			found, _ := w.result()
+			progress(found, errSlow)
+		}
 	}
-	return found, w.err
 }
+
+var errSlow = fmt.Errorf("the DNS server has not answered within %s", SlowAfter)
 
 // walk follows one seed through the names that it leads to, side by side, so
 // that one dead name holds up no other.
 type walk struct {
-	dns     *net.Resolver
-	wg      sync.WaitGroup
-	queries atomic.Int32
+	resolver *Resolver
+	wg       sync.WaitGroup
+	queries  atomic.Int32
 
 	mu    sync.Mutex
 	found []Target
@@ -107,11 +108,8 @@ func (w *walk) visit(ctx context.Context, s Seed, depth int) {
 }
 
 func (w *walk) host(ctx context.Context, s Seed) {
-	name, network := s.Addrs[0].Host, "ip"
-	if family := s.Addrs[0].Family; family != 0 {
-		network = fmt.Sprint("ip", family)
-	}
-	ips, err := w.dns.LookupNetIP(ctx, network, name)
+	name := s.Addrs[0].Host
+	ips, err := w.resolver.lookUpHost(ctx, name, s.Addrs[0].Family)
 	w.fail(explain(name, err))
 	for _, ip := range ips {
 		w.add(s, ip)
@@ -119,10 +117,12 @@ func (w *walk) host(ctx context.Context, s Seed) {
 }
 
 func (w *walk) srv(ctx context.Context, s Seed, depth int) {
-	_, records, err := w.dns.LookupSRV(ctx, "", "", s.SRV)
+	records, err := w.resolver.lookUpSRV(ctx, s.SRV)
 	w.fail(explain(s.SRV, err))
 	for _, record := range records {
-		host := strings.ToLower(strings.TrimSuffix(record.Target, "."))
+		// The target keeps its final dot. Without it, the search domains would be
+		// tried first, and one of them might have another host of that name.
+		host := strings.ToLower(record.Target)
 		if addr.CheckHost(host) == nil && record.Port != 0 {
 			w.visit(ctx, Seed{ID: s.ID, Addrs: addr.Both(addr.Addr{Host: host, Port: record.Port})}, depth+1)
 		}
@@ -131,7 +131,7 @@ func (w *walk) srv(ctx context.Context, s Seed, depth int) {
 
 func (w *walk) dnsaddr(ctx context.Context, s Seed, depth int) {
 	name := "_dnsaddr." + s.DNSAddr
-	records, err := w.dns.LookupTXT(ctx, name)
+	records, err := w.resolver.lookUpTXT(ctx, name)
 	w.fail(explain(name, err))
 	for _, record := range records {
 		text, ok := strings.CutPrefix(record, "dnsaddr=")
@@ -146,6 +146,25 @@ func (w *walk) dnsaddr(ctx context.Context, s Seed, depth int) {
 		next.ID = cmp.Or(next.ID, s.ID)
 		w.visit(ctx, next, depth+1)
 	}
+}
+
+// result returns what the walk has found so far.
+func (w *walk) result() ([]Target, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	found := slices.Clone(w.found)
+	slices.SortFunc(found, func(a, b Target) int {
+		return cmp.Or(a.Addr.IP.Compare(b.Addr.IP), cmp.Compare(a.Addr.Port, b.Addr.Port),
+			cmp.Compare(a.Addr.Transport, b.Addr.Transport), cmp.Compare(a.ID, b.ID))
+	})
+	found = slices.CompactFunc(found, func(a, b Target) bool { return a.Addr == b.Addr && a.ID == b.ID })
+	switch {
+	case len(found) > MaxAddresses:
+		return found[:MaxAddresses], fmt.Errorf("it has more than %d addresses; the rest are not used", MaxAddresses)
+	case len(found) == 0 && w.err == nil:
+		return nil, errors.New("its DNS records hold no address that Muster can dial")
+	}
+	return found, w.err
 }
 
 func (w *walk) add(s Seed, ip netip.Addr) {
@@ -176,6 +195,7 @@ func (w *walk) fail(err error) {
 // explain rewords a resolver error, which names the system's server even when
 // another was asked.
 func explain(name string, err error) error {
+	name = strings.TrimSuffix(name, ".")
 	dns, ok := errors.AsType[*net.DNSError](err)
 	switch {
 	case err == nil:
@@ -184,7 +204,7 @@ func explain(name string, err error) error {
 		return fmt.Errorf("%s: %w", name, err)
 	case dns.IsNotFound:
 		return fmt.Errorf("%s: no such host", name)
-	case dns.IsTimeout:
+	case dns.IsTimeout, strings.Contains(dns.Err, "canceled"), strings.Contains(dns.Err, net.ErrClosed.Error()):
 		return fmt.Errorf("%s: the DNS server did not answer in time", name)
 	case strings.Contains(dns.Err, "refused"):
 		return fmt.Errorf("%s: no DNS server is listening", name)

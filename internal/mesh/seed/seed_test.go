@@ -45,7 +45,7 @@ func TestAnswersAreBoundedAndPartsFailAlone(t *testing.T) {
 	dns := Must(dnsserver.Start("127.0.0.1"))
 	defer dns.Close()
 	resolve := func(text string) ([]Target, error) {
-		return NewResolver(dns.Addr()).Resolve(t.Context(), Must(Parse(text)))
+		return NewResolver(dns.Addr()).Resolve(t.Context(), Must(Parse(text)), ignoreProgress)
 	}
 
 	Check(t, dns.Set("_dnsaddr.loop.test", `TXT "dnsaddr=/dnsaddr/loop.test"`, `TXT "dnsaddr=/ip4/10.0.0.1/tcp/1"`, `TXT "dnsaddr=/ip4/10.0.0.1/tcp/2/ws"`))

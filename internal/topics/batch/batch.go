@@ -44,6 +44,33 @@ type Header struct {
 	Time time.Time
 	// Where the publisher's previous epoch on this topic ended, if it had one.
 	PreviousEpoch, PreviousLast uint64
+	// Previous and PreviousSeal stand for the batch before this one in the stream, and Cluster is
+	// from ClusterOf. Each is zero if the publisher's release does not give it. Only Previous
+	// can show a fork, since a relay can turn some kinds of signature into other valid ones.
+	Previous     Hash
+	PreviousSeal Fingerprint
+	Cluster      uint64
+}
+
+// Hash is the SHA-256 of an encoded header.
+type Hash [sha256.Size]byte
+
+// HashOf returns the hash of the header in an encoded seal, or zero if it has none.
+func HashOf(seal []byte) Hash {
+	header, err := wire.Field(seal, 1)
+	if err != nil || header == nil {
+		return Hash{}
+	}
+	return sha256.Sum256(header)
+}
+
+// Hash returns the hash of the seal's header.
+func (s Seal) Hash() Hash { return sha256.Sum256(s.signed) }
+
+// ClusterOf returns what stands for a cluster's name in a header.
+func ClusterOf(name string) uint64 {
+	sum := sha256.Sum256([]byte(name))
+	return binary.BigEndian.Uint64(sum[:])
 }
 
 // Seal is a header with its signature. It proves by itself that the messages
@@ -58,7 +85,9 @@ type Seal struct {
 // Batch is a decoded batch. Its slices point into the encoded bytes.
 type Batch struct {
 	Seal
+	Encoded []byte
 	payload []byte
+	padded  bool
 }
 
 // Encode appends the batch of messages to buf, and returns it and its seal. It
@@ -101,14 +130,17 @@ func sign(h Header, count int, digest []byte, key crypto.PrivKey) (seal []byte, 
 	header := &wire.Header{
 		Topic: h.Topic, Publisher: []byte(h.Stream.Publisher), Epoch: h.Stream.Epoch,
 		First: h.First, Count: uint32(count), Time: h.Time.UnixNano(), Digest: digest,
-		PreviousEpoch: h.PreviousEpoch, PreviousLast: h.PreviousLast,
+		PreviousEpoch: h.PreviousEpoch, PreviousLast: h.PreviousLast, Cluster: h.Cluster,
 	}
-	if key != nil && (key.Type() == crypto.RSA || key.Type() == crypto.ECDSA) {
-		if header.PublicKey, err = crypto.MarshalPublicKey(key.GetPublic()); err != nil {
+	if h.Previous != (Hash{}) {
+		header.Previous, header.PreviousSeal = h.Previous[:], h.PreviousSeal[:]
+	}
+	if key != nil {
+		if header.PublicKey, err = wire.PublicKey(key); err != nil {
 			return nil, err
 		}
 	}
-	signed, err := proto.MarshalOptions{}.MarshalAppend(append(make([]byte, 0, 256), signingContext...), header)
+	signed, err := proto.MarshalOptions{}.MarshalAppend(append(make([]byte, 0, 320), signingContext...), header)
 	if err != nil {
 		return nil, err
 	}
@@ -163,6 +195,8 @@ func Decode(encoded []byte) (b Batch, err error) {
 	if b.payload, err = wire.Field(encoded, 2); err != nil {
 		return b, err
 	}
+	b.Encoded = encoded
+	b.padded = isPadded(encoded, raw, b.payload)
 	rest := b.payload
 	for range b.Count() {
 		_, n := protowire.ConsumeBytes(rest)
@@ -175,6 +209,13 @@ func Decode(encoded []byte) (b Batch, err error) {
 		return b, errors.New("the batch has more messages than it says")
 	}
 	return b, nil
+}
+
+// isPadded reports whether a message has more than its two fields, and room for a small one of a
+// later release. No signature covers the rest, so a relay could add it at the publisher's cost.
+func isPadded(message, first, second []byte) bool {
+	const spare = 16
+	return len(message) > 2*protowire.SizeTag(1)+protowire.SizeBytes(len(first))+protowire.SizeBytes(len(second))+spare
 }
 
 // DecodeSeal reads a seal.
@@ -198,8 +239,10 @@ func DecodeSeal(raw []byte) (s Seal, err error) {
 	s.Header = Header{
 		Topic: h.GetTopic(), Stream: stream.ID{Publisher: peer.ID(h.GetPublisher()), Epoch: h.GetEpoch()},
 		Range: stream.Range{First: first, Last: first + count - 1}, Time: time.Unix(0, h.GetTime()),
-		PreviousEpoch: h.GetPreviousEpoch(), PreviousLast: h.GetPreviousLast(),
+		PreviousEpoch: h.GetPreviousEpoch(), PreviousLast: h.GetPreviousLast(), Cluster: h.GetCluster(),
 	}
+	copy(s.Previous[:], h.GetPrevious())
+	copy(s.PreviousSeal[:], h.GetPreviousSeal())
 	return s, nil
 }
 
@@ -208,25 +251,26 @@ func (h Header) Count() int { return int(h.Last - h.First + 1) }
 
 // Verify checks that the publisher signed the seal.
 func (s Seal) Verify() error {
-	key, err := s.Stream.Publisher.ExtractPublicKey()
-	if errors.Is(err, peer.ErrNoPublicKey) {
-		key, err = crypto.UnmarshalPublicKey(s.publicKey)
-	}
-	if err != nil || !s.Stream.Publisher.MatchesPublicKey(key) {
-		return ErrForged
-	}
-	if ok, err := key.Verify(append([]byte(signingContext), s.signed...), s.signature); err != nil || !ok {
+	signed := append([]byte(signingContext), s.signed...)
+	if isPadded(s.Raw, s.signed, s.signature) || !wire.IsSignedBy(s.Stream.Publisher, s.publicKey, signed, s.signature) {
 		return ErrForged
 	}
 	return nil
 }
 
-// Verify checks that the publisher signed these very messages.
+// Verify checks that the publisher signed these very messages, and that they are not padded.
 func (b Batch) Verify() error {
-	if digest := sha256.Sum256(b.payload); !bytes.Equal(digest[:], b.digest) {
-		return ErrForged
+	if err := b.verifyPayload(); err != nil {
+		return err
 	}
 	return b.Seal.Verify()
+}
+
+func (b Batch) verifyPayload() error {
+	if digest := sha256.Sum256(b.payload); b.padded || !bytes.Equal(digest[:], b.digest) {
+		return ErrForged
+	}
+	return nil
 }
 
 // Pop removes the first of the messages that remain, and returns it.

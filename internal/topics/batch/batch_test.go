@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/protobuf/encoding/protowire"
+
 	. "github.com/muster/muster/internal/testkit"
 	"github.com/muster/muster/internal/topics/stream"
 )
@@ -36,6 +38,14 @@ func TestNoChangeGoesUnnoticed(t *testing.T) {
 			t.Errorf("byte %d can be changed", i)
 		}
 	}
+}
+
+func TestARelayCannotPadABatch(t *testing.T) {
+	pad := func(message []byte) []byte {
+		return protowire.AppendBytes(append(slices.Clone(message), 0x7a), make([]byte, 100))
+	}
+	Is(t, Must(Decode(pad(sample("a")))).Verify(), ErrForged)
+	Is(t, Must(DecodeSeal(pad(Must(Decode(sample("a"))).Raw))).Verify(), ErrForged)
 }
 
 func FuzzDecode(f *testing.F) {

@@ -3,6 +3,7 @@ package plain
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 
@@ -10,6 +11,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
+
+	"github.com/muster/muster/internal/access"
 )
 
 // routerHost is the host that GossipSub is given. Its streams outlast a message
@@ -28,12 +31,17 @@ type routerHost struct {
 	drops drops
 	warn  func(message string)
 
+	policy func() *access.Policy
+
 	mu      sync.Mutex // keeps a sender from starting once wait has begun
 	senders sync.WaitGroup
 }
 
 // NewStream opens the router's one stream to a peer.
 func (h *routerHost) NewStream(ctx context.Context, to peer.ID, protocols ...protocol.ID) (network.Stream, error) {
+	if h.bars(to) {
+		return nil, errors.New("the peer has no right to plain topics")
+	}
 	first, err := h.Host.NewStream(ctx, to, protocols...)
 	if err != nil {
 		return nil, err
@@ -45,6 +53,12 @@ func (h *routerHost) NewStream(ctx context.Context, to peer.ID, protocols ...pro
 		return nil, h.ctx.Err()
 	}
 	return startOutbound(h, first), nil
+}
+
+// bars reports whether a node is banned, or restricted.
+func (h *routerHost) bars(id peer.ID) bool {
+	policy := h.policy()
+	return policy.Banned(id) || policy.RightsOf(id).Restricted()
 }
 
 // SetStreamHandler has the router read through an inbound.

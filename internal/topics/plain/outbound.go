@@ -20,6 +20,7 @@ type outbound struct {
 	rpcs    chan<- *pb.RPC // has no buffer: the queue is the router's
 	stop    context.CancelFunc
 	stopped <-chan struct{}
+	barred  func() bool
 }
 
 func startOutbound(h *routerHost, first network.Stream) *outbound {
@@ -34,11 +35,14 @@ func startOutbound(h *routerHost, first network.Stream) *outbound {
 		defer stop()
 		s.run(ctx, first)
 	})
-	return &outbound{Stream: first, rpcs: rpcs, stop: stop, stopped: ctx.Done()}
+	return &outbound{Stream: first, rpcs: rpcs, stop: stop, stopped: ctx.Done(), barred: func() bool { return h.bars(s.peer) }}
 }
 
 // Write takes one whole frame, which is how the router writes.
 func (o *outbound) Write(p []byte) (int, error) {
+	if o.barred() {
+		return 0, network.ErrReset
+	}
 	body, n := protowire.ConsumeBytes(p)
 	if n != len(p) {
 		return 0, errMalformed

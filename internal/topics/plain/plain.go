@@ -1,6 +1,6 @@
 // Package plain carries topics as bare GossipSub, for other libp2p programs.
 // What arrives goes into a local log, so readers work as on any topic; but
-// nothing is fetched again. Of Muster's packages it imports stream, topic and wire.
+// nothing is fetched again. Of Muster's packages it imports access, stream, topic and wire.
 package plain
 
 import (
@@ -17,6 +17,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
 
+	"github.com/muster/muster/internal/access"
 	"github.com/muster/muster/internal/topics/stream"
 	"github.com/muster/muster/internal/topics/topic"
 )
@@ -34,7 +35,10 @@ type Config struct {
 	Topics     []*topic.Topic
 	MaxMessage int
 	Validate   func(topic.Message) error
-	Options    []pubsub.Option
+	// Policy, if set, keeps out what a banned node wrote. A restricted member gets no plain
+	// topic at all, since GossipSub has no way to keep one from it and not another.
+	Policy  func() *access.Policy
+	Options []pubsub.Option
 	// OnTooLarge is told of each message that is over a peer's size limit or
 	// this node's. It may be nil.
 	OnTooLarge func(warning string)
@@ -56,13 +60,17 @@ type joined struct {
 
 // Start joins the topics.
 func Start(cfg Config) (*Gossip, error) {
+	if cfg.Policy == nil {
+		anything := new(access.Policy)
+		cfg.Policy = func() *access.Policy { return anything }
+	}
 	ctx, cancel := context.WithCancel(context.Background())
 	g := &Gossip{cfg: cfg, cancel: cancel, topics: map[string]joined{}}
 	logs := drops{}
 	for _, t := range cfg.Topics {
 		logs[t.Name()] = t
 	}
-	g.host = &routerHost{Host: cfg.Host, ctx: ctx, limit: cfg.MaxMessage + envelope, drops: logs, warn: cfg.OnTooLarge}
+	g.host = &routerHost{Host: cfg.Host, ctx: ctx, limit: cfg.MaxMessage + envelope, drops: logs, warn: cfg.OnTooLarge, policy: cfg.Policy}
 	if cfg.OnTooLarge == nil {
 		g.host.warn = func(string) {}
 	}
@@ -89,20 +97,12 @@ func Start(cfg Config) (*Gossip, error) {
 
 func (g *Gossip) join(ctx context.Context, router *pubsub.PubSub, log *topic.Topic) error {
 	self := g.cfg.Host.ID()
-	if g.cfg.Validate != nil {
-		err := router.RegisterTopicValidator(log.Name(), func(_ context.Context, via peer.ID, m *pubsub.Message) bool {
-			if via == self {
-				return true // Publish has asked already
-			}
-			err := g.cfg.Validate(topic.Message{Topic: log.Name(), Stream: stream.ID{Publisher: m.GetFrom()}, Time: time.Now(), Data: m.GetData()})
-			if err != nil {
-				log.Reject(m.GetFrom(), err)
-			}
-			return err == nil
-		}, pubsub.WithValidatorInline(true))
-		if err != nil {
-			return err
-		}
+	err := router.RegisterTopicValidator(log.Name(), func(_ context.Context, via peer.ID, m *pubsub.Message) bool {
+		// Publish has checked this node's own.
+		return via == self || g.passes(log, via, m)
+	}, pubsub.WithValidatorInline(true))
+	if err != nil {
+		return err
 	}
 	gossip, err := router.Join(log.Name())
 	if err != nil {
@@ -126,6 +126,20 @@ func (g *Gossip) join(ctx context.Context, router *pubsub.PubSub, log *topic.Top
 		}
 	})
 	return nil
+}
+
+func (g *Gossip) passes(log *topic.Topic, via peer.ID, m *pubsub.Message) bool {
+	if g.host.bars(via) || g.host.bars(m.GetFrom()) {
+		return false
+	}
+	if g.cfg.Validate == nil {
+		return true
+	}
+	err := g.cfg.Validate(topic.Message{Topic: log.Name(), Stream: stream.ID{Publisher: m.GetFrom()}, Time: time.Now(), Data: m.GetData()})
+	if err != nil {
+		log.Reject(m.GetFrom(), err)
+	}
+	return err == nil
 }
 
 // Carries reports whether name is a plain topic. A nil Gossip has none.

@@ -13,8 +13,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/muster/muster/internal/disk"
+	"github.com/muster/muster/internal/sched"
 	. "github.com/muster/muster/internal/testkit"
-	"github.com/muster/muster/internal/topics/sched"
 	"github.com/muster/muster/internal/topics/store"
 	"github.com/muster/muster/internal/topics/topic"
 	"github.com/muster/muster/internal/wire"
@@ -25,7 +25,8 @@ func TestARepeatThatGossipSubHasForgottenIsNotDeliveredAgain(t *testing.T) {
 	defer hosts.Close()
 	node, other := hosts.Hosts()[0], hosts.Hosts()[1]
 	engine := Must(topic.Open(t.Context(), topic.Config{
-		Dir: t.TempDir(), Self: node.ID(), Plain: []string{"t"}, Retention: store.Retention{For: time.Hour, Bytes: 1 << 20},
+		Dir: t.TempDir(), Self: node.ID(), Plain: []string{"t"},
+		Rule:       func(string) topic.Rule { return topic.Rule{Retention: store.Retention{For: time.Hour, Bytes: 1 << 20}} },
 		OnProgress: func() {}, OnStall: func() {}, FS: disk.OS{}, Scheduler: sched.Real{}, Clock: time.Now,
 	}))
 	defer engine.Close()

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/muster/muster/internal/topics/sched"
+	"github.com/muster/muster/internal/sched"
 )
 
 // A publisher is slowed only while a connected follower is about to lose its

@@ -18,8 +18,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/muster/muster/internal/sched"
 	"github.com/muster/muster/internal/topics/batch"
-	"github.com/muster/muster/internal/topics/sched"
 	"github.com/muster/muster/internal/topics/stream"
 )
 
@@ -55,6 +55,7 @@ type Config struct {
 	Monitor *sched.Monitor
 	Topic   Topic
 	Name    string
+	Cluster uint64 // for the headers
 	Self    peer.ID
 	Key     crypto.PrivKey // nil leaves the batches unsigned
 	// Clock is the wall clock, for the headers and the epochs.
@@ -81,6 +82,7 @@ type Publisher struct {
 
 	own, previous stream.ID // the epoch of own is 0 until this run publishes
 	renewed       bool
+	tip           []byte // the seal of the last batch of own
 
 	pacer pacer
 	heard sched.Signal // fires when a peer has sent heads
@@ -89,11 +91,14 @@ type Publisher struct {
 
 // New returns a publisher.
 func New(cfg Config) *Publisher {
-	cfg.BatchBytes = min(cfg.BatchBytes, batch.MaxBytes)
 	p := &Publisher{Config: cfg}
+	p.SetBatchBytes(cfg.BatchBytes)
 	p.writer = cfg.Monitor.NewWorker(p.writeAll)
 	return p
 }
+
+// SetBatchBytes replaces that of the Config.
+func (p *Publisher) SetBatchBytes(bytes int) { p.BatchBytes = min(bytes, batch.MaxBytes) }
 
 // Options says how a publish is done.
 type Options struct {
@@ -115,7 +120,7 @@ func (p *Publisher) Publish(ctx context.Context, messages [][]byte, o Options) (
 	if err != nil || stored == 0 {
 		return last, stored, err
 	}
-	return last, stored, p.confirm(ctx, last, o)
+	return last, stored, p.Confirm(ctx, last, o)
 }
 
 func (p *Publisher) store(ctx context.Context, messages [][]byte, o Options) (last stream.Position, stored int, err error) {
@@ -162,8 +167,8 @@ func partKey(key string, start int) stream.Key {
 	return stream.Key(digest[:])
 }
 
-// confirm waits for this node's disk and for the peers, which work side by side.
-func (p *Publisher) confirm(ctx context.Context, at stream.Position, o Options) error {
+// Confirm waits for this node's disk and for the peers, which work side by side. It releases the lock.
+func (p *Publisher) Confirm(ctx context.Context, at stream.Position, o Options) error {
 	if o.Acks > 0 {
 		done := p.Topic.Confirm(at, o.Synced)
 		defer done()

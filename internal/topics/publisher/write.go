@@ -8,8 +8,8 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/muster/muster/internal/sched"
 	"github.com/muster/muster/internal/topics/batch"
-	"github.com/muster/muster/internal/topics/sched"
 	"github.com/muster/muster/internal/topics/stream"
 )
 
@@ -153,9 +153,9 @@ func (p *Publisher) write(parts []*part) error {
 
 	buf := batch.GetBuffer()
 	defer batch.PutBuffer(buf)
-	var encoded []byte
+	var encoded, seal []byte
 	var err error
-	p.Monitor.Unlocked(func() { encoded, _, err = batch.Encode(*buf, header, messages, p.Key) })
+	p.Monitor.Unlocked(func() { encoded, seal, err = batch.Encode(*buf, header, messages, p.Key) })
 	if err != nil {
 		return err
 	}
@@ -167,6 +167,7 @@ func (p *Publisher) write(parts []*part) error {
 	if err := p.Topic.Append(p.own, numbers, encoded, keys); err != nil {
 		return err
 	}
+	p.tip = seal
 	p.pacer.bytes += uint64(len(encoded))
 	return nil
 }
@@ -187,13 +188,15 @@ func (p *Publisher) nextHeader() batch.Header {
 	}
 	return batch.Header{
 		Topic: p.Name, Stream: p.own, Range: stream.Range{First: ledger.Last(p.own) + 1}, Time: now,
-		PreviousEpoch: p.previous.Epoch, PreviousLast: ledger.Last(p.previous),
+		PreviousEpoch: p.previous.Epoch, PreviousLast: ledger.Last(p.previous), Cluster: p.Cluster,
+		Previous: batch.HashOf(p.tip), PreviousSeal: batch.FingerprintOf(p.tip),
 	}
 }
 
 func (p *Publisher) begin(previous stream.ID, above uint64) {
 	p.previous = previous
 	p.own = stream.ID{Publisher: p.Self, Epoch: stream.NewEpoch(p.Clock(), above, p.Monitor.Random())}
+	p.tip = nil
 	p.pacer.bytes = 0
 }
 

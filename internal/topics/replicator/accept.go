@@ -20,6 +20,8 @@ const (
 	Repair
 	// Prove is for a batch whose seal shows that missing messages existed, and where they end.
 	Prove
+	// Overlap is for a batch that has the next number in its middle, which may show a fork.
+	Overlap
 )
 
 // UseOf says what a batch is good for. It changes nothing.
@@ -32,6 +34,8 @@ func (r *Replicator) UseOf(h batch.Header) Use {
 		return Repair
 	case p != nil && p.probe.expects(h):
 		return Prove
+	case p != nil && p.asked != nil && p.asked.ID == h.Stream && h.First < r.nextOf(p) && r.nextOf(p) <= h.Last:
+		return Overlap
 	}
 	return Ignore
 }
@@ -57,11 +61,16 @@ func (r *Replicator) Accept(now time.Time, from Source, seal batch.Seal) Use {
 			r.touch(p)
 			return Ignore
 		}
+		if r.breaksChain(p, seal) {
+			r.noteFork(p, stream.Position{ID: seal.Stream, Seq: seal.First - 1})
+			return Ignore
+		}
 		if p.asked.link.Source == from {
 			p.asked.failures = 0
 		}
 		p.wait = wait{}
 		r.enqueue(p, seal.Stream, seal.Last)
+		p.tip = seal.Hash()
 	case Repair:
 		r.repairs[seal.Stream].accept(now, seal.Range)
 		r.accepted++
@@ -69,6 +78,10 @@ func (r *Replicator) Accept(now time.Time, from Source, seal batch.Seal) Use {
 		p.prove(seal)
 		p.probe.first = seal.First
 		r.touch(p)
+	case Overlap:
+		if r.knowsTip(p, seal.Stream) {
+			r.noteFork(p, stream.Position{ID: seal.Stream, Seq: r.nextOf(p) - 1})
+		}
 	case Ignore:
 	}
 	return use
@@ -101,6 +114,7 @@ func (r *Replicator) enqueue(p *publisher, id stream.ID, last uint64) {
 	}
 	p.queued++
 	p.next = last + 1
+	p.tip = batch.Hash{}
 	r.accepted++
 }
 

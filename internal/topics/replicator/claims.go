@@ -23,6 +23,8 @@ type claim struct {
 	active bool   // it is among its publisher's claims
 	// checked is set once its seal has been looked at.
 	checked bool
+	// shownAt is the Last at which its peer is shown this node's seal, since their tips differ.
+	shownAt uint64
 
 	failures int       // how often in a row it was asked and nothing came
 	slowTill time.Time // until when others are preferred
@@ -174,6 +176,7 @@ func (r *Replicator) takeHead(l *link, head stream.Head) error {
 		c.active = true
 		p.claims = append(p.claims, c)
 	}
+	r.compareTips(p, c)
 	return nil
 }
 

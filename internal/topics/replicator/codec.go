@@ -23,6 +23,9 @@ func encodeHeads(heads []stream.Head) []*wire.Head {
 			Publisher: []byte(h.Publisher), Epoch: h.Epoch, Last: h.Last, Seal: h.Seal,
 			Fresh: h.Fresh, Synced: h.Synced, SilentSeconds: uint32(h.Silent / time.Second),
 		}
+		if h.Tip != (stream.Tip{}) {
+			out[i].Tip = heads[i].Tip[:]
+		}
 		for _, hole := range h.Holes {
 			out[i].Holes = append(out[i].Holes, &wire.Range{First: hole.First, Last: hole.Last})
 		}
@@ -41,6 +44,7 @@ func decodeHeads(heads []*wire.Head) ([]stream.Head, error) {
 			ID: id, Last: h.GetLast(), Seal: h.GetSeal(), Fresh: h.GetFresh(), Synced: h.GetSynced(),
 			Silent: time.Duration(h.GetSilentSeconds()) * time.Second,
 		}
+		copy(out[i].Tip[:], h.GetTip())
 		var end uint64
 		for _, hole := range h.GetHoles() {
 			if hole.GetFirst() <= end || hole.GetLast() < hole.GetFirst() || hole.GetLast() > h.GetLast() {

@@ -121,6 +121,8 @@ func (r *Replicator) grown(id stream.ID, isNew bool) {
 func (r *Replicator) Changed(now time.Time) {
 	r.now = now
 	r.repairsDue = true
+	r.recheckQuotas()
+	r.forgetOldForks()
 	for _, l := range r.links {
 		switch {
 		case now.Sub(l.flushAskedAt) < Settle:
@@ -188,8 +190,13 @@ func (r *Replicator) addHeads(l *link, add func() *wire.Sync) {
 			heads = append(heads, head)
 		}
 	}
+	heads = slices.DeleteFunc(heads, func(h stream.Head) bool { return !r.shows(l, h.Publisher) })
 	for i := range heads {
 		h := &heads[i]
+		h.Tip = r.tipOf(h.ID)
+		if c := l.claims[h.ID]; c != nil && c.shownAt == h.Last {
+			h.Seal = r.Ledger.Get(h.ID).Seal
+		}
 		h.Fresh = r.own.has(r.Self, h.ID)
 		h.Holes = someHoles(h.Holes, l.focus[h.ID])
 	}

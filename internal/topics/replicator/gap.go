@@ -49,7 +49,7 @@ func (r *Replicator) checkSeal(p *publisher, c *claim) {
 // reach returns how far a claim shows that its stream goes, or 0 if this node has
 // no need of it. What its peer does not hold counts only with a proof.
 func (r *Replicator) reach(p *publisher, c *claim) uint64 {
-	if !r.isAhead(c) {
+	if !r.isAhead(c) || p.spent || !r.takes(c) {
 		return 0
 	}
 	held := c.LastHeld()
@@ -209,7 +209,8 @@ func (r *Replicator) Answered(ping uint64) bool { return r.silentTo(ping) == nil
 // silentTo returns a connection that has not answered a ping, or nil.
 func (r *Replicator) silentTo(ping uint64) *link {
 	for _, l := range r.links {
-		if !l.answered || l.follows && (l.listing || l.pong < ping) {
+		isSilent := !l.answered || l.follows && (l.listing || l.pong < ping)
+		if isSilent && !l.outsider {
 			return l
 		}
 	}

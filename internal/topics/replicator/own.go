@@ -54,7 +54,7 @@ func (r *Replicator) takeOwnHead(l *link, head *stream.Head) {
 	if head.ID == r.Own() {
 		l.ownNext = max(l.ownNext, head.Last+1)
 	}
-	if r.Ledger.Get(head.ID) != nil {
+	if r.Ledger.Get(head.ID) != nil && !l.barred {
 		r.own.shared[head.Epoch] = max(r.own.shared[head.Epoch], head.Last)
 	}
 }
@@ -76,7 +76,7 @@ func (r *Replicator) sentOwn(now time.Time, l *link, id stream.ID, last uint64) 
 func (r *Replicator) Progress() iter.Seq2[uint64, time.Time] {
 	return func(yield func(uint64, time.Time) bool) {
 		for _, l := range r.links {
-			if l.follows && !yield(l.ownNext, l.movedAt) {
+			if l.follows && !l.barred && !yield(l.ownNext, l.movedAt) {
 				return
 			}
 		}
@@ -122,11 +122,12 @@ func (r *Replicator) CannotSync() int {
 	return r.countPeers(func(l *link) bool { return l.follows && l.answered && !l.has(wire.Feature_FEATURE_FLUSH) })
 }
 
-// countPeers counts a peer once, however many connections it has.
+// countPeers counts a peer once, however many connections it has. One that may not read was
+// sent nothing, whatever it says.
 func (r *Replicator) countPeers(match func(*link) bool) int {
 	var peers []peer.ID
 	for _, l := range r.links {
-		if match(l) && !slices.Contains(peers, l.Peer) {
+		if !l.barred && match(l) && !slices.Contains(peers, l.Peer) {
 			peers = append(peers, l.Peer)
 		}
 	}
@@ -144,7 +145,7 @@ func (r *Replicator) HandedOver(n int) bool {
 				}
 				return p.ID != r.Self && l.newest[p.ID] > s.Epoch // its claim has been retired
 			}
-			if last > 0 && r.countPeers(isPast) < n {
+			if last > 0 && !r.policy.Banned(p.ID) && r.countPeers(isPast) < n {
 				return false
 			}
 		}

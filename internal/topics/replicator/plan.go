@@ -5,6 +5,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/muster/muster/internal/topics/batch"
 	"github.com/muster/muster/internal/topics/stream"
 )
 
@@ -34,9 +35,12 @@ type publisher struct {
 	owed  uint64
 	probe probe
 
-	queued  int    // batches and gaps that the store has yet to answer
-	next    uint64 // the number after those
-	opening bool   // they begin a new stream
+	queued  int        // batches and gaps that the store has yet to answer
+	next    uint64     // the number after those
+	opening bool       // they begin a new stream
+	tip     batch.Hash // of the last of them, if that is a batch
+
+	allowance
 }
 
 func (p *publisher) isBehind() bool { return !p.progressAt.IsZero() }
@@ -52,6 +56,7 @@ func (r *Replicator) touch(p *publisher) {
 func (r *Replicator) plan(p *publisher) {
 	p.chargeTo(nil)
 	r.retire(p)
+	r.enforce(p)
 	id, offers, missing := r.oldestMissing(p)
 	if missing && !p.isBehind() {
 		p.progressAt = r.now
@@ -144,7 +149,7 @@ func (p *publisher) chargeTo(l *link) {
 func (r *Replicator) standBy(p *publisher) {
 	var best *claim
 	for _, c := range p.claims {
-		if !c.direct() || !c.link.answered || r.Ledger.Closed(c.ID, c.Fresh) {
+		if !c.direct() || !c.link.answered || r.Ledger.Closed(c.ID, c.Fresh) || p.spent || !r.takes(c) {
 			continue
 		}
 		if best == nil || isLiver(c, best) {

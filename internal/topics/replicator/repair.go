@@ -92,7 +92,7 @@ func (r *Replicator) planRepair(x *repair, state *stream.State) {
 
 	var holders []*claim
 	for _, l := range r.links {
-		if c := l.claims[state.ID]; c != nil && heldPart(c, state.Wanted).First > 0 {
+		if c := l.claims[state.ID]; c != nil && heldPart(c, state.Wanted).First > 0 && r.takes(c) {
 			holders = append(holders, c)
 		}
 	}

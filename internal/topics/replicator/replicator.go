@@ -12,7 +12,7 @@
 //
 // A Replicator is pure. Its methods take in events, Step returns what to do, and it
 // has no clock, goroutine, socket or disk. It only reads the ledger. Of Muster's
-// packages it imports batch, stream and wire.
+// packages it imports access, batch, stream and wire.
 package replicator
 
 import (
@@ -22,6 +22,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/muster/muster/internal/access"
 	"github.com/muster/muster/internal/topics/stream"
 )
 
@@ -30,8 +31,17 @@ type Config struct {
 	Topic  string
 	Self   peer.ID
 	Ledger stream.View
+	Held   func(publisher peer.ID) int64
+	Rules
+}
+
+// Rules is the part of the Config that can change.
+type Rules struct {
 	// GapAfter is how long to wait for an absent member that may hold a missing message.
 	GapAfter time.Duration
+	// Quota, if set, bounds what Held may say of any other publisher.
+	Quota     int64
+	RetainFor time.Duration
 }
 
 // Source is one connection to a peer. A newer connection has a higher Link.
@@ -52,6 +62,8 @@ type Actions struct {
 	RepairsChanged bool
 	// Flush is set if a peer waits for this node to flush its log.
 	Flush bool
+	// Prying, if set, is a peer that has asked for messages which it may not read.
+	Prying peer.ID
 	// Wake is when Step is next due if nothing happens, or the zero time.
 	Wake time.Time
 }
@@ -71,6 +83,10 @@ type Replicator struct {
 	publishers map[peer.ID]*publisher
 	repairs    map[stream.ID]*repair
 	own        ownStreams
+
+	policy   *access.Policy
+	declined map[peer.ID]Decline
+	forks    map[stream.ID]uint64 // the number by which each had forked
 
 	// Step plans for the publishers that something has happened to, and at planAt
 	// for all that are behind.
@@ -99,6 +115,8 @@ type link struct {
 	connected time.Time
 	follows   bool // the peer follows the topic
 	answered  bool // it has sent all its heads, or said that it does not follow
+	barred    bool // it may not read the topic
+	outsider  bool // nor publish to it, so nothing waits for its word
 	features  uint64
 	busyAt    time.Time // when the connection last carried data in bulk, of any topic
 	backlog   int       // publishers whose messages are waited for from it
@@ -116,6 +134,9 @@ func New(cfg Config) *Replicator {
 		behind:     map[peer.ID]*publisher{},
 		repairs:    map[stream.ID]*repair{},
 		own:        ownStreams{shared: map[uint64]uint64{}},
+		policy:     new(access.Policy),
+		declined:   map[peer.ID]Decline{},
+		forks:      map[stream.ID]uint64{},
 		repairsDue: true,
 	}
 }
@@ -140,6 +161,7 @@ func (r *Replicator) Connect(now time.Time, from Source) {
 		return
 	}
 	l := &link{Source: from, connected: now}
+	r.setRights(l)
 	l.pong = r.ping // its first list of heads is newer than any ping so far
 	l.sendFollow = true
 	l.ownNext = 1

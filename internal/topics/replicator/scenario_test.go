@@ -48,7 +48,7 @@ type scene struct {
 func newScene() *scene {
 	s := &scene{ledger: new(stream.Ledger), began: time.Unix(1e9, 0), names: map[peer.ID]string{}, peers: map[string]Source{}, old: map[string]bool{}}
 	s.clock = s.began
-	s.Replicator = New(Config{Topic: "t", Self: ID("self"), Ledger: s.ledger, GapAfter: 15 * time.Second})
+	s.Replicator = New(Config{Topic: "t", Self: ID("self"), Ledger: s.ledger, Rules: Rules{GapAfter: 15 * time.Second}})
 	return s
 }
 

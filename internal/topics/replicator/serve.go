@@ -41,6 +41,7 @@ func (r *Replicator) takeRequests(l *link, m *wire.Sync) error {
 		return err
 	}
 	for _, w := range wants {
+		r.noteRequest(l, w)
 		r.takeWant(l, w)
 	}
 	fetches, err := decodeRequests(m.GetFetches())
@@ -48,6 +49,7 @@ func (r *Replicator) takeRequests(l *link, m *wire.Sync) error {
 		return err
 	}
 	for _, f := range fetches {
+		r.noteRequest(l, f)
 		if f.from > 0 && l.fetching < maxFetches {
 			l.fetching++
 			l.pending = append(l.pending, &position{id: f.id, next: f.from, until: max(f.from, f.until), pending: true})
@@ -114,6 +116,11 @@ func (r *Replicator) correct(l *link, id stream.ID, seq uint64) {
 		}
 		l.focus[id] = seq
 	}
+	r.resend(l, id)
+}
+
+// resend has a peer sent a stream's head, whether or not that has changed.
+func (r *Replicator) resend(l *link, id stream.ID) {
 	if l.corrections == nil {
 		l.corrections = map[stream.ID]struct{}{}
 	}
@@ -135,6 +142,10 @@ func (r *Replicator) NextTransfer(to Source) (Transfer, bool) {
 	l := r.link(to)
 	for l != nil && len(l.pending) > 0 {
 		p := l.pending[0]
+		if !r.shows(l, p.id.Publisher) {
+			l.dequeue(p)
+			continue
+		}
 		state := r.Ledger.Get(p.id)
 		if state != nil && state.Holds(p.next) {
 			last := state.Last

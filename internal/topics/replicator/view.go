@@ -19,11 +19,11 @@ const (
 	busyStallAfter = 30 * time.Second
 )
 
-// Followers returns the connected peers that follow the topic, by ID.
+// Followers returns the connected peers that follow the topic and may read it, by ID.
 func (r *Replicator) Followers() []peer.ID {
 	var ids []peer.ID
 	for _, l := range r.links {
-		if l.follows {
+		if l.follows && !l.barred {
 			ids = append(ids, l.Peer)
 		}
 	}
@@ -75,12 +75,28 @@ func (r *Replicator) Lag() (lag uint64) {
 	return lag
 }
 
+// Waiting reports whether a message is missing that no connected peer holds, and that
+// will become a gap unless one that does connects.
+func (r *Replicator) Waiting() bool {
+	for _, p := range r.behind {
+		if !p.wait.since.IsZero() {
+			return true
+		}
+	}
+	for _, x := range r.repairs {
+		if !x.wait.since.IsZero() && !x.givenUp {
+			return true
+		}
+	}
+	return false
+}
+
 // CaughtUp reports whether this node has all that its peers had when they connected.
 // It does not wait for what came later. A peer that has not said what it holds is
 // waited for as long as an absent one is.
 func (r *Replicator) CaughtUp(now time.Time) bool {
 	for _, l := range r.links {
-		if !l.answered && now.Sub(l.connected) < max(r.GapAfter, StallAfter) {
+		if !l.answered && !l.outsider && now.Sub(l.connected) < max(r.GapAfter, StallAfter) {
 			return false
 		}
 	}
@@ -149,7 +165,7 @@ func (r *Replicator) Stalls(now time.Time) (stalls []Stall) {
 		}
 	}
 	for _, l := range r.links {
-		if !l.answered {
+		if !l.answered && !l.outsider {
 			add(Stall{Cause: Unanswered}, l.connected, l)
 		}
 	}

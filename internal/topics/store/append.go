@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/internal/disk"
-	"github.com/muster/muster/internal/topics/sched"
+	"github.com/muster/muster/internal/sched"
 	"github.com/muster/muster/internal/topics/stream"
 )
 
@@ -32,6 +32,7 @@ type appending struct {
 	file    disk.File // the active segment's log, or nil
 	buffer  []byte
 	shortAt time.Time // when descriptors last ran short
+	hasSlot bool      // one of Budget.Writers, without which file must be nil
 }
 
 func (s *Store) takeTurn() {
@@ -44,6 +45,25 @@ func (s *Store) takeTurn() {
 func (s *Store) endTurn() {
 	s.appending.busy = false
 	s.appending.free.Fire()
+}
+
+// beginWriting takes the turn, and the right to have the log's file open. It
+// releases the lock.
+func (s *Store) beginWriting() {
+	s.takeTurn()
+	if !s.appending.hasSlot && !s.Budget.Writers.TryAcquire() {
+		s.Monitor.Unlocked(s.Budget.Writers.Acquire)
+	}
+	s.appending.hasSlot = true
+}
+
+// endWriting gives the turn back. A busy log may keep its file open for the next
+// write, but only while half of the slots are free for the logs that do not.
+func (s *Store) endWriting(busy bool) {
+	if !busy || s.appending.file == nil || s.Budget.Writers.Scarce() {
+		s.releaseFile()
+	}
+	s.endTurn()
 }
 
 // Item is a batch or a gap that is to be stored.
@@ -61,11 +81,10 @@ type Item struct {
 // first few, and nothing is left of the others. What it has added survives the
 // death of the process. It releases the lock.
 func (s *Store) Append(items ...Item) (stored int, err error) {
-	s.takeTurn()
-	defer s.endTurn()
-	if !s.keepsFileOpen(s.Monitor.Now()) {
-		defer s.closeFile()
-	}
+	s.awaitRoom()
+	s.beginWriting()
+	busy := s.keepsFileOpen(s.Monitor.Now())
+	defer s.endWriting(busy)
 	for stored < len(items) {
 		if err := s.prepare(); err != nil {
 			return stored, err
@@ -75,6 +94,9 @@ func (s *Store) Append(items ...Item) (stored int, err error) {
 			return stored, err
 		}
 		stored += n
+	}
+	if isFlushing := s.flushing.begun > s.flushing.finished; !isFlushing && s.unflushedBytes() > flushBytes {
+		s.FlushSoon()
 	}
 	if s.over() {
 		s.upkeep.Kick()
@@ -262,7 +284,7 @@ func (s *Store) enter(e *entry, seal []byte) {
 }
 
 // roll begins a new segment, or makes the files of the active one if it is empty.
-// It needs the turn.
+// It comes after beginWriting.
 func (s *Store) roll() error {
 	s.closeFile()
 	old := s.active()
@@ -310,6 +332,15 @@ func (s *Store) closeFile() {
 	}
 }
 
+// releaseFile is closeFile for a log that is not about to open another.
+func (s *Store) releaseFile() {
+	s.closeFile()
+	if s.appending.hasSlot {
+		s.appending.hasSlot = false
+		s.Budget.Writers.Release()
+	}
+}
+
 // keepsFileOpen reports whether the log is busy enough for that to pay. A flush needs
 // a descriptor too, so logs that each kept one could leave none to flush with.
 func (s *Store) keepsFileOpen(now time.Time) bool {
@@ -323,7 +354,7 @@ func (s *Store) fileIsIdle(now time.Time) bool {
 func (s *Store) closeIdleFile() {
 	if s.fileIsIdle(s.Monitor.Now()) {
 		s.takeTurn()
-		s.closeFile()
+		s.releaseFile()
 		s.endTurn()
 	}
 }

@@ -10,17 +10,21 @@ import (
 	"time"
 
 	"github.com/muster/muster/internal/disk"
-	"github.com/muster/muster/internal/topics/sched"
+	"github.com/muster/muster/internal/sched"
 )
 
-// flushEvery bounds what a power cut can take, while the disk keeps up.
-const flushEvery = time.Second
+// These bound what a power cut can take, while the disk keeps up.
+const (
+	flushEvery = time.Second
+	flushBytes = 6 << 20
+)
 
 type flushing struct {
-	durable  uint64 // the offset up to which the log survives a power cut
-	dirDirty bool   // the folder has names that would not
-	due      bool
-	last     time.Time
+	durable    uint64 // the offset up to which the log survives a power cut
+	dirDirty   bool   // the folder has names that would not
+	due        bool
+	last       time.Time
+	lowestRead place // since the last one
 
 	begun, finished uint64 // count the flushes
 	failed          uint64
@@ -38,6 +42,13 @@ func (s *Store) FlushFailingSince() time.Time { return s.flushing.failingSince }
 
 func (s *Store) isDirty() bool {
 	return s.flushing.dirDirty || slices.ContainsFunc(s.segments, func(g *segment) bool { return g.dirty })
+}
+
+func (s *Store) unflushedBytes() (bytes int64) {
+	for _, g := range s.segments {
+		bytes += bytesOf(g.unindexed)
+	}
+	return bytes
 }
 
 // FlushSoon has all that is in the log flushed, and does not wait. Those who ask
@@ -60,12 +71,7 @@ const (
 
 // FlushForReadersAt returns from when a waiting reader should call FlushSoon.
 func (s *Store) FlushForReadersAt() time.Time {
-	var bytes int64
-	for _, g := range s.segments {
-		if n := len(g.unindexed); n > 0 {
-			bytes += g.unindexed[n-1].end() - int64(g.unindexed[0].pos)
-		}
-	}
+	bytes := s.unflushedBytes()
 	if bytes < heavyRate/16 {
 		return time.Time{}
 	}
@@ -124,6 +130,7 @@ func (s *Store) flush() error {
 	f := &s.flushing
 	f.due = false
 	f.begun++
+	before := f.last
 	f.last = s.Monitor.Now()
 	end, ends, anchor := s.End(), s.ledger.Unsynced(), s.tags.anchorAt(s.id, s.End())
 	withDir := f.dirDirty
@@ -169,6 +176,9 @@ func (s *Store) flush() error {
 	}
 	f.finished++
 	f.ended.Fire()
+	if err == nil {
+		s.uncache(jobs, f.last.Sub(before))
+	}
 	return err
 }
 

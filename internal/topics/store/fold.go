@@ -2,7 +2,6 @@ package store
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"slices"
 
@@ -15,6 +14,8 @@ import (
 // be rolled back after such a repair.
 
 const foldExt = ".fold"
+
+var errDamagedBody = errors.New("a body is damaged")
 
 // isWhole reports whether a log file could hold all of some entries.
 func isWhole(entries []entry) bool {
@@ -49,12 +50,27 @@ func (s *Store) fold(g *segment) {
 	g.folds++
 	// Whatever a failure leaves is read back below. The fold is tried again the next
 	// time that the segment is loaded.
-	err := s.io(opWrite, func() error { return s.writeFolded(g, entries) })
+	damaged := false
+	err := s.io(opWrite, func() error {
+		err := s.writeFolded(g, entries)
+		// Wrong bytes that no read had come upon yet are damage, and no failure of the disk.
+		damaged = errors.Is(err, errDamagedBody)
+		if damaged {
+			return removeFiles(s.FS, g, foldExt)
+		}
+		return err
+	})
 	g.loading = false
 	g.written = nil
 	s.loaded.Fire()
 	if s.warm(g) != nil || err != nil {
 		g.whole = false
+		return
+	}
+	if damaged {
+		// The fold is tried again once peers have given those back, if they can.
+		s.scrubAround(g)
+		g.whole = g.whole && len(s.ledger.Wanting()) > 0
 	}
 }
 
@@ -69,7 +85,7 @@ func (s *Store) writeFolded(g *segment, entries []entry) error {
 				return err
 			}
 			if bodies[0] == nil && e.size > 0 {
-				return fmt.Errorf("%s is damaged", g.fileOf(&e))
+				return errDamagedBody
 			}
 			e.pos = uint32(pos)
 			index = e.encode(index)

@@ -11,9 +11,9 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/muster/muster/internal/sched"
 	. "github.com/muster/muster/internal/testkit"
 	"github.com/muster/muster/internal/testkit/memdisk"
-	"github.com/muster/muster/internal/topics/sched"
 	"github.com/muster/muster/internal/topics/stream"
 )
 

@@ -181,6 +181,7 @@ func (s *Store) record(e *entry) Record {
 // load reads the bodies of batches that lie in one file, and tells the ledger what
 // it found. A damaged body is nil. It releases the lock.
 func (s *Store) load(g *segment, entries []entry, buf []byte) (bodies [][]byte, err error) {
+	s.noteRead(g, &entries[0])
 	folds := g.folds
 	err = s.io(opRead, func() (err error) {
 		bodies, err = readBodies(s.FS, g.fileOf(&entries[0]), entries, buf)

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"context"
 	"errors"
 	"maps"
 	"os"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/muster/muster/internal/disk"
+	"github.com/muster/muster/internal/sched"
 	"github.com/muster/muster/internal/topics/stream"
 )
 
@@ -36,6 +38,49 @@ type trimming struct {
 	dropped      []*segment // whose files are still there
 	writers      int
 	blockedSince time.Time // since when the oldest segment could not be read
+	// outgrown is the active segment, if the retention has been lowered to less than that alone.
+	outgrown *segment
+	ended    sched.Signal // fires after each attempt to drop segments and remove their files
+}
+
+// SetRetention replaces that of the Config.
+func (s *Store) SetRetention(r Retention) {
+	if r.Bytes < s.Retention.Bytes && s.active().bytes() > r.Bytes {
+		s.trimming.outgrown = s.active()
+	}
+	s.Retention = r
+	if s.trimDue(s.Monitor.Now()) {
+		s.upkeep.Kick()
+	}
+}
+
+// awaitRoom keeps a fast writer from running ahead of retention, which must flush a segment and
+// save the state before the files can go. It gives up on a disk that makes no room. It releases the lock.
+func (s *Store) awaitRoom() {
+	const attempts = 3
+	for range attempts {
+		if s.closed || s.IsCapped == nil || !s.IsCapped() || !s.isWellOver() {
+			return
+		}
+		s.upkeep.Kick()
+		s.Monitor.Await(context.Background(), &s.trimming.ended)
+	}
+}
+
+// isWellOver reports whether the files that are to go have more than about one segment's bytes.
+func (s *Store) isWellOver() bool {
+	onDisk := s.Bytes()
+	for _, g := range s.trimming.dropped {
+		onDisk += g.bytes()
+	}
+	canShrink := len(s.segments) > 1 || len(s.trimming.dropped) > 0
+	return canShrink && onDisk > s.Retention.Bytes+s.Retention.SegmentBytes()
+}
+
+// mustRoll reports whether the active segment is to go, which it can only once it has ended.
+func (s *Store) mustRoll(now time.Time) bool {
+	g := s.active()
+	return s.expired(g, now) || s.trimming.outgrown == g && g.bytes() > s.Retention.Bytes
 }
 
 // Bytes returns the size of the retained segments.
@@ -55,7 +100,7 @@ func (s *Store) expired(g *segment, now time.Time) bool {
 func (s *Store) trimDue(now time.Time) bool {
 	oldest := s.segments[0]
 	empty := oldest.first == oldest.end && oldest != s.active()
-	return s.over() || empty || s.expired(oldest, now) || len(s.trimming.dropped) > 0
+	return s.over() || empty || s.expired(oldest, now) || s.mustRoll(now) || len(s.trimming.dropped) > 0
 }
 
 // Endangered returns the last number of a stream that is in the older half of
@@ -88,12 +133,13 @@ func (s *Store) countWriters() {
 // trim drops the segments that retention no longer covers. It releases the lock.
 func (s *Store) trim() {
 	now := s.Monitor.Now()
-	if s.expired(s.active(), now) && !s.appending.busy {
-		s.takeTurn()
+	if s.mustRoll(now) && !s.appending.busy {
+		s.beginWriting()
 		_ = s.roll() // io has reported the error, and the segment stays a little longer
-		s.endTurn()
+		s.endWriting(false)
 	}
 	before := s.segments[0]
+	var overflow Overflow
 	for len(s.segments) > 1 {
 		g := s.segments[0]
 		if !s.over() && !s.expired(g, now) && g.first < g.end {
@@ -106,9 +152,15 @@ func (s *Store) trim() {
 			s.upkeep.Kick()
 			break
 		}
+		if overflow.Largest == "" && g.first < g.end && !s.expired(g, now) {
+			overflow = s.overflow(now.Sub(g.used))
+		}
 		if s.dropOldest() != nil {
 			break // it is reported, and tried again
 		}
+	}
+	if overflow.Largest != "" && s.segments[0] != before && s.OnOverflow != nil {
+		s.OnOverflow(overflow)
 	}
 	if s.segments[0] != before {
 		s.saving.due = true

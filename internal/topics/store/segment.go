@@ -10,6 +10,8 @@ import (
 	"sort"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+
 	"github.com/muster/muster/internal/topics/stream"
 )
 
@@ -26,6 +28,11 @@ const (
 	droppedExt = ".dropped" // an emptied log; see emptyLogs
 )
 
+// IsSegmentFile reports whether a file's size is part of what Bytes returns.
+func IsSegmentFile(name string) bool {
+	return slices.Contains([]string{logExt, indexExt, patchExt}, filepath.Ext(name))
+}
+
 // segment is one stretch of a topic's log. Its log file has entries and their
 // bodies, and its index repeats the entries. Either can stand in for a damaged
 // part of the other: the index says which batch to fetch again, and the log
@@ -37,10 +44,11 @@ type segment struct {
 	name       uint64 // the offset that its files are named for
 	first, end uint64 // offsets; first exceeds name if the patch of the one before runs on
 	streams    map[stream.ID]stream.Range
-	born, used time.Time // of the first and the last append
-	sealed     bool      // it takes no more entries
-	dropped    bool      // retention has taken it
-	isIndexed  bool      // its index was whole by then
+	held       map[peer.ID]int64 // the Cost of each publisher's entries
+	born, used time.Time         // of the first and the last append
+	sealed     bool              // it takes no more entries
+	dropped    bool              // retention has taken it
+	isIndexed  bool              // its index was whole by then
 
 	logSize, patchSize int64
 	indexSize          int64 // of the sound part that has been written
@@ -55,7 +63,8 @@ type segment struct {
 	written       fs.FileInfo // the log file that was appended to
 	whole         bool        // its patch has no placeholder left
 	checking      int         // scrubs under way
-	folds         int         // counts the times that its entries have moved
+	caching       caching
+	folds         int // counts the times that its entries have moved
 
 	// These are set only while it is warm.
 	entries  []entry
@@ -68,7 +77,7 @@ func newSegment(dir string, name uint64) *segment {
 	return &segment{
 		path: filepath.Join(dir, fmt.Sprintf("%020d", name)),
 		name: name, first: name, end: name,
-		streams: map[stream.ID]stream.Range{},
+		streams: map[stream.ID]stream.Range{}, held: map[peer.ID]int64{},
 	}
 }
 
@@ -92,6 +101,7 @@ func (g *segment) note(e *entry) {
 	if e.Kind == Unknown {
 		return
 	}
+	g.held[e.Stream.Publisher] += Cost(e.Stream.Publisher, int(e.size))
 	r, ok := g.streams[e.Stream]
 	if !ok {
 		r.First = e.First
@@ -201,6 +211,7 @@ func (s *Store) reload(g *segment) error {
 		holes := surveySegment(g, found.entries)
 		if len(holes.holes) == 0 {
 			g.logSize, g.heads = 0, 0
+			clear(g.held)
 			for i := range found.entries {
 				g.note(&found.entries[i])
 			}

@@ -14,7 +14,7 @@ import (
 
 	"github.com/muster/muster/internal/atomicfile"
 	"github.com/muster/muster/internal/disk"
-	"github.com/muster/muster/internal/topics/sched"
+	"github.com/muster/muster/internal/sched"
 	"github.com/muster/muster/internal/topics/stream"
 )
 

@@ -24,7 +24,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/muster/muster/internal/disk"
-	"github.com/muster/muster/internal/topics/sched"
+	"github.com/muster/muster/internal/sched"
 	"github.com/muster/muster/internal/topics/stream"
 )
 
@@ -34,10 +34,14 @@ var ErrClosed = errors.New("the log is closed")
 // Config is what a Store needs. Its functions are called with the lock held.
 type Config struct {
 	FS        disk.FS
+	Budget    disk.Budget // shared by all logs
 	Monitor   *sched.Monitor
 	Root      string // the folder that holds the folders of all topics
 	Topic     string
 	Retention Retention
+
+	// IsCapped, if set, reports whether writes must wait for retention, and not run ahead of it.
+	IsCapped func() bool
 
 	// OnChange is called after a flush, retention or damage has changed the ledger.
 	OnChange func()
@@ -45,6 +49,8 @@ type Config struct {
 	OnDamage func(message string)
 	// OnReset is told why the log has got a new ID.
 	OnReset func(message string)
+	// OnOverflow, if set, is told when size has dropped messages before their time.
+	OnOverflow func(Overflow)
 	// OnError is told of each error from the disk.
 	OnError func(error)
 }
@@ -102,7 +108,11 @@ const (
 func (s *Store) io(op operation, call func() error) (err error) {
 	began := s.Monitor.Now()
 	s.calls = append(s.calls, began)
-	s.Monitor.Unlocked(func() { err = call() })
+	s.Monitor.Unlocked(func() {
+		s.Budget.Calls.Acquire()
+		defer s.Budget.Calls.Release()
+		err = call()
+	})
 	i := slices.Index(s.calls, began)
 	s.calls = slices.Delete(s.calls, i, i+1)
 
@@ -210,6 +220,7 @@ func (s *Store) keepUp() {
 		s.save()
 	}
 	s.removeDropped()
+	s.trimming.ended.Fire()
 	s.closeIdleFile()
 }
 
@@ -218,13 +229,14 @@ func (s *Store) Stop() {
 	s.closed = true
 	s.flushing.ended.Fire()
 	s.saving.ended.Fire()
+	s.trimming.ended.Fire()
 }
 
 // Close makes the log survive a power cut, and closes it. It comes after Stop,
 // once every other call has returned. If asked, it also saves a checkpoint, which
 // lets more kinds of damage be repaired. It releases the lock.
 func (s *Store) Close(checkpoint bool) error {
-	s.closeFile()
+	s.releaseFile()
 	if err := s.flush(); err != nil || !checkpoint {
 		return err
 	}
@@ -238,6 +250,6 @@ func (s *Store) Close(checkpoint bool) error {
 
 // Remove is Close for a log that is to be deleted.
 func (s *Store) Remove() error {
-	s.closeFile()
+	s.releaseFile()
 	return s.io(opRemove, func() error { return Remove(s.FS, s.Root, s.Topic) })
 }

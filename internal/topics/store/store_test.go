@@ -227,3 +227,14 @@ func FuzzOpen(f *testing.F) {
 		}
 	})
 }
+
+func TestAHeavyLogIsFlushedBeforeItsSecondIsUp(t *testing.T) {
+	s := newSubject(t, 1<<30)
+	const mebibytes = flushBytes >> 20
+	for seq := uint64(1); seq <= mebibytes; seq++ {
+		Equal(t, s.Durable(), 0)
+		Must(s.Append(Item{Kind: Batch, Stream: streams[0], Range: stream.Range{First: seq, Last: seq}, Body: make([]byte, 1<<20)}))
+		s.monitor.Join()
+	}
+	Equal(t, s.Durable(), mebibytes)
+}

@@ -74,6 +74,8 @@ type View interface {
 	Get(ID) *State
 	Last(ID) uint64
 	Newest(peer.ID) uint64
+	Epochs(peer.ID) int
+	Oldest(peer.ID) (Position, bool)
 	Closed(id ID, fresh bool) bool
 	Room() int
 	Publishers() []*Publisher
@@ -109,6 +111,24 @@ func (l *Ledger) Newest(publisher peer.ID) uint64 {
 		return p.newest
 	}
 	return 0
+}
+
+// Epochs counts the streams of a publisher's that are remembered one by one.
+func (l *Ledger) Epochs(publisher peer.ID) int {
+	if p := l.publishers[publisher]; p != nil {
+		return len(p.Epochs)
+	}
+	return 0
+}
+
+// Oldest returns where retention has got to in the first of a publisher's epochs that has messages left.
+func (l *Ledger) Oldest(publisher peer.ID) (Position, bool) {
+	if p := l.publishers[publisher]; p != nil {
+		if i := slices.IndexFunc(p.Epochs, (*State).retained); i >= 0 {
+			return Position{ID: p.Epochs[i].ID, Seq: p.Epochs[i].Dropped + 1}, true
+		}
+	}
+	return Position{}, false
 }
 
 // Closed reports whether a stream lies under its publisher's floor, so that to
@@ -166,7 +186,7 @@ func (l *Ledger) extend(id ID, r Range, seal []byte) (*State, *Publisher) {
 	s := l.open(id)
 	p := l.publishers[id.Publisher]
 	if r.First > s.Last+1 {
-		s.Holes = s.Holes.With(Range{s.Last + 1, r.First - 1})
+		s.Holes = s.Holes.With(Range{First: s.Last + 1, Last: r.First - 1})
 	}
 	if id.Epoch < p.newest && s.lateFrom == 0 {
 		s.lateFrom = r.First
@@ -207,7 +227,7 @@ func (l *Ledger) publisher(id peer.ID) *Publisher {
 func NewState(id ID, dropped uint64, seal []byte) *State {
 	s := &State{Head: Head{ID: id, Last: dropped, Synced: dropped, Seal: seal}, Dropped: dropped}
 	if dropped > 0 {
-		s.Holes = Ranges{{1, dropped}}
+		s.Holes = Ranges{{First: 1, Last: dropped}}
 	}
 	return s
 }
@@ -239,8 +259,8 @@ func (l *Ledger) update(id ID, change func(*State)) {
 	}
 	change(s)
 	if s.Dropped > 0 {
-		s.Holes = s.Holes.With(Range{1, s.Dropped})
-		s.Wanted = s.Wanted.Without(Range{1, s.Dropped})
+		s.Holes = s.Holes.With(Range{First: 1, Last: s.Dropped})
+		s.Wanted = s.Wanted.Without(Range{First: 1, Last: s.Dropped})
 	}
 	if len(s.Wanted) > 0 {
 		l.wanting[id] = s

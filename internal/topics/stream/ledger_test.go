@@ -16,7 +16,7 @@ func TestHolesMatchASet(t *testing.T) {
 		r, head, missing := rand.New(rand.NewPCG(seed, 0)), Head{Last: 60}, map[uint64]bool{}
 		for range 30 {
 			first := 1 + r.Uint64N(55)
-			span, punch := Range{first, first + r.Uint64N(6)}, r.IntN(2) == 0
+			span, punch := Range{First: first, Last: first + r.Uint64N(6)}, r.IntN(2) == 0
 			if punch {
 				head.Holes = head.Holes.With(span)
 			} else {
@@ -46,7 +46,7 @@ func nobody(peer.ID) bool { return false }
 func TestOldEpochsCollapseIntoAFloor(t *testing.T) {
 	var l Ledger
 	for epoch := uint64(10); epoch < 1000; epoch++ {
-		l.Take(at(epoch), Range{1, 5}, nil)
+		l.Take(at(epoch), Range{First: 1, Last: 5}, nil)
 		l.Drop(at(epoch), 5)
 		l.Age(time.Second, ID{}, nobody)
 	}
@@ -57,7 +57,7 @@ func TestOldEpochsCollapseIntoAFloor(t *testing.T) {
 
 	// A wiped node whose clock is behind says that its low epoch is new, and is believed.
 	testkit.Equal(t, l.Closed(at(5), true), false)
-	l.Take(at(5), Range{1, 1}, nil)
+	l.Take(at(5), Range{First: 1, Last: 1}, nil)
 	testkit.Equal(t, l.Closed(at(5), false), false)
 }
 
@@ -66,7 +66,7 @@ func at(epoch uint64) ID { return ID{"a", epoch} }
 func TestAFullLedgerTakesNoNewStreamAndGoesOnWithTheOld(t *testing.T) {
 	var l Ledger
 	for epoch := range uint64(MaxStreams) {
-		l.Take(ID{"a", epoch + 1}, Range{1, 1}, nil)
+		l.Take(ID{"a", epoch + 1}, Range{First: 1, Last: 1}, nil)
 	}
 	l.Age(time.Second, ID{}, nobody)
 	testkit.Equal(t, l.Room(), 0)
@@ -76,7 +76,7 @@ func TestAFullLedgerTakesNoNewStreamAndGoesOnWithTheOld(t *testing.T) {
 func TestADepartedPublisherIsForgottenOnceNobodySpeaksOfIt(t *testing.T) {
 	var l Ledger
 	id := at(1)
-	l.Take(id, Range{1, 5}, nil)
+	l.Take(id, Range{First: 1, Last: 5}, nil)
 	l.Age(2*RememberFor, ID{}, nobody)
 	testkit.Equal(t, l.Last(id), 5) // its messages are still retained
 	_, _, mark := l.Since(Mark{})
@@ -100,7 +100,7 @@ func TestExpiredPublishersMakeRoomAndAreNotTakenAgain(t *testing.T) {
 	var l Ledger
 	for i := range MaxStreams {
 		id := ID{peer.ID(fmt.Sprintf("%05d", i)), 7}
-		l.Take(id, Range{1, 3}, nil)
+		l.Take(id, Range{First: 1, Last: 3}, nil)
 		l.Drop(id, 3)
 	}
 	_, _, mark := l.Since(Mark{})
@@ -114,15 +114,15 @@ func TestExpiredPublishersMakeRoomAndAreNotTakenAgain(t *testing.T) {
 	testkit.Equal(t, l.Get(id), nil)
 	testkit.Equal(t, l.Last(id), 3)
 	testkit.Equal(t, l.Closed(id, false), false)
-	l.Take(id, Range{4, 4}, nil)
+	l.Take(id, Range{First: 4, Last: 4}, nil)
 	testkit.Equal(t, fmt.Sprint(l.Get(id).Holes), "[{1 3}]")
 }
 
 func TestMessagesAfterALaterEpochAreLate(t *testing.T) {
 	var l Ledger
-	l.Take(at(1), Range{1, 3}, nil)
-	l.Take(at(2), Range{1, 1}, nil)
-	l.Take(at(1), Range{4, 6}, nil)
+	l.Take(at(1), Range{First: 1, Last: 3}, nil)
+	l.Take(at(2), Range{First: 1, Last: 1}, nil)
+	l.Take(at(1), Range{First: 4, Last: 6}, nil)
 	testkit.Equal(t, l.Get(at(1)).Late(3), false)
 	testkit.Equal(t, l.Get(at(1)).Late(4), true)
 	testkit.Equal(t, l.Get(at(2)).Late(1), false)
@@ -131,7 +131,7 @@ func TestMessagesAfterALaterEpochAreLate(t *testing.T) {
 func TestAGapIsPassedOnForTheRestOfItsTime(t *testing.T) {
 	var l Ledger
 	l.Backdate("a", AnnounceFor-time.Hour)
-	l.TakeGap(at(1), Range{1, 3}, []byte("seal"))
+	l.TakeGap(at(1), Range{First: 1, Last: 3}, []byte("seal"))
 	head, announced := l.Head(at(1))
 	testkit.Equal(t, announced && head.Silent == AnnounceFor-time.Hour, true)
 	l.Age(time.Hour, ID{}, nobody)

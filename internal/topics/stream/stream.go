@@ -1,7 +1,7 @@
 // Package stream numbers messages. A stream is what one publisher sent to one
 // topic in one run, numbered from 1. The run is named by its epoch. A Ledger is
-// how far a node has got with each stream. The package is pure, and imports
-// nothing else of Muster's.
+// how far a node has got with each stream. The package is pure, and of Muster's
+// packages imports only ranges.
 package stream
 
 import (
@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/muster/muster/internal/ranges"
 )
 
 // ID names a stream within a topic.
@@ -37,6 +39,9 @@ func NewEpoch(now time.Time, previous, random uint64) uint64 {
 	tick := max(seconds<<10|fraction, previous>>epochRandomBits+1)
 	return tick<<epochRandomBits | random%(1<<epochRandomBits)
 }
+
+// Began returns when the run began, to the second and by its publisher's clock.
+func (id ID) Began() time.Time { return time.Unix(int64(id.Epoch>>32), 0) }
 
 // MaxSeq is far above any real number, and keeps arithmetic from overflowing.
 const MaxSeq = 1 << 62
@@ -70,7 +75,12 @@ type Head struct {
 	Silent time.Duration
 	// Fresh is set by a publisher on the epochs of its present run.
 	Fresh bool
+	// Tip stands for the last batch, so that two nodes can tell if theirs differ.
+	Tip Tip
 }
+
+// Tip is the start of the hash of a batch's header, or zero.
+type Tip [16]byte
 
 // Next returns the first number from seq on that is held, or Last+1.
 func (h *Head) Next(seq uint64) uint64 {
@@ -90,3 +100,9 @@ func (h *Head) LastHeld() uint64 {
 	}
 	return h.Last
 }
+
+// Range is some of a stream's numbers in a row.
+type Range = ranges.Range
+
+// Ranges is a set of a stream's numbers.
+type Ranges = ranges.Ranges

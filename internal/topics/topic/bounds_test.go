@@ -1,13 +1,17 @@
 package topic
 
 import (
+	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	"golang.org/x/sync/errgroup"
 
+	"github.com/muster/muster/internal/disk"
 	. "github.com/muster/muster/internal/testkit"
 	"github.com/muster/muster/internal/testkit/memdisk"
 	"github.com/muster/muster/internal/topics/store"
@@ -48,9 +52,46 @@ func TestTopicsAreBoundedAndIdleOnesHoldNoDescriptor(t *testing.T) {
 	Eventually(t, func() error { return Expect(medium.OpenFiles() == 0, "%d files are open", medium.OpenFiles()) })
 }
 
+func TestLogsOnASlowDiskStayWithinTheirDescriptors(t *testing.T) {
+	const limit = 16
+	medium := memdisk.New(time.Now)
+	cfg := testConfig("/data", medium.Mount())
+	cfg.Budget = disk.Budget{Writers: disk.NewSlots(limit / 4), Calls: disk.NewSlots(limit / 8)}
+	e, _ := openEngine(t, cfg)
+	var exceeded atomic.Bool
+	medium.SetHook(func(op memdisk.Op, _ string) error {
+		if op == memdisk.Sync {
+			time.Sleep(2 * time.Millisecond) // the slow disk
+		}
+		if medium.OpenFiles() > limit {
+			exceeded.Store(true)
+		}
+		return nil
+	})
+
+	var group errgroup.Group
+	for i := range 4 * limit {
+		topic := Must(e.Follow(fmt.Sprint(i)))
+		group.Go(func() error {
+			_, first := topic.Record(Context(t), ID("a"), nil)
+			_, second := topic.Record(Context(t), ID("a"), nil)
+			topic.monitor.Lock()
+			defer topic.monitor.Unlock()
+			if err := errors.Join(first, second); err != nil {
+				return err
+			}
+			return topic.store.AwaitDurable(Context(t), topic.store.End())
+		})
+	}
+	Check(t, group.Wait())
+	Equal(t, exceeded.Load(), false)
+}
+
 func TestANewPublisherIsHeardAfterALedgerFullOfExpiredOnes(t *testing.T) {
 	cfg := testConfig("/data", memdisk.New(time.Now).Mount())
-	cfg.Retention.For = 100 * time.Millisecond
+	rule := usualRule
+	rule.Retention.For = 100 * time.Millisecond
+	cfg.Rule = func(string) Rule { return rule }
 	e, topic := openEngine(t, cfg)
 	items := make([]store.Item, stream.MaxStreams)
 	for i := range items {

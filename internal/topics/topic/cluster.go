@@ -31,10 +31,30 @@ func (e *Engine) anyAbsent() bool { return e.absent || len(e.sessions) < e.membe
 func (e *Engine) membersChanged(wasAbsent bool) {
 	if absent := e.anyAbsent(); absent != wasAbsent {
 		for _, t := range e.sorted() {
-			t.setAbsent(absent)
+			t.setAbsent(e.absentFrom(t))
 		}
 	}
 	e.changed.Fire()
+}
+
+// SetComplete gives the topics of which every follower that matters is in reach. Once it
+// has been called, any other topic takes a member to be absent.
+func (e *Engine) SetComplete(topics map[string]bool) {
+	e.monitor.Lock()
+	defer e.monitor.Unlock()
+	before := e.complete
+	e.complete = topics
+	for _, t := range e.sorted() {
+		if before == nil || before[t.name] != topics[t.name] {
+			t.setAbsent(e.absentFrom(t))
+		}
+	}
+}
+
+// absentFrom reports whether a member that may hold a topic's messages is out of reach.
+// It needs the lock.
+func (e *Engine) absentFrom(t *Topic) bool {
+	return e.anyAbsent() || e.complete != nil && !e.complete[t.name]
 }
 
 // awaitMet waits until a node that has just started has met its peers. It reports

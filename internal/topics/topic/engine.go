@@ -8,7 +8,7 @@
 //
 // Locks are taken in this order: the engine's, a topic's, a session's.
 //
-// Of Muster's packages it imports the others in its folder but plain, and disk and wire.
+// Of Muster's packages it imports the others in its folder but plain, and access, disk and wire.
 package topic
 
 import (
@@ -16,17 +16,21 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/muster/muster/internal/access"
 	"github.com/muster/muster/internal/disk"
+	"github.com/muster/muster/internal/sched"
+	"github.com/muster/muster/internal/topics/batch"
 	"github.com/muster/muster/internal/topics/publisher"
-	"github.com/muster/muster/internal/topics/sched"
 	"github.com/muster/muster/internal/topics/store"
 )
 
@@ -46,6 +50,7 @@ var (
 	ErrStorage     = errors.New("the message log cannot be written")
 	ErrCursor      = errors.New("the cursor is not usable here")
 	ErrProtocol    = errors.New("it broke the protocol")
+	ErrQuota       = errors.New("this node has used up its quota")
 	ErrUnconfirmed = publisher.ErrUnconfirmed
 )
 
@@ -57,27 +62,39 @@ const (
 	TroubleForged   = "forged-message"
 	TroubleRejected = "message-rejected"
 	TroubleGap      = "gap"
+	TroubleOverflow = "size-overrode-time"
+	TroubleRights   = "overstepped-rights"
+	TroubleBadSeal  = "bad-signature"
 )
 
 // Config is what an Engine needs.
 type Config struct {
-	Dir       string
-	Key       crypto.PrivKey
-	Self      peer.ID
-	Retention store.Retention
-	GapAfter  time.Duration
-	Topics    []string // are followed, beside those that have a log
-	Plain     []string // topics that are only logged here, for their readers
-	// Validate, if set, sees each message from a peer before it is stored.
-	Validate func(Message) error
+	Dir     string
+	Cluster string
+	Key     crypto.PrivKey
+	Self    peer.ID
+	Topics  []string // are followed, beside those that have a log
+	Plain   []string // topics that are only logged here, for their readers
+	// Rule and Policy must not block. Refresh follows a change of their answers. With no
+	// Policy, every peer may do everything.
+	Rule   func(topic string) Rule
+	Policy func() *access.Policy
 
 	// These are called with a topic's lock held, so they must not block or log.
 	// OnProgress says that CaughtUp may have become true, and OnStall that Stalled
 	// has changed. OnTrouble tells of something that an operator should know.
 	OnProgress, OnStall func()
 	OnTrouble           func(code, topic, message string)
+	// OnTopics, if set, says that Topics has changed. It must not block either.
+	OnTopics func()
+	// OnRemoved, if set, says that a topic's log has been deleted. No new log of that name opens
+	// before it returns. It must not block.
+	OnRemoved func(topic string)
+	// OnStored, if set, is told by how much a log has grown, and must not block.
+	OnStored func(bytes int)
 
 	FS        disk.FS
+	Budget    disk.Budget
 	Scheduler sched.Scheduler
 	// Clock is the wall clock, for what is published.
 	Clock func() time.Time
@@ -87,9 +104,13 @@ type Config struct {
 type Engine struct {
 	cfg     Config
 	started time.Time
+	cluster uint64 // as headers name it
+	// share is the most that any log may hold, by FitInto.
+	share atomic.Int64
 
 	monitor  sched.Monitor
 	changed  sched.Signal
+	listed   sched.Signal // fires when a topic is added or dropped
 	topics   map[string]*Topic
 	removing map[string]*Topic // unfollowed, while their logs are deleted
 	sessions []*session
@@ -98,29 +119,37 @@ type Engine struct {
 
 	members int  // how many peers are known to be connected
 	absent  bool // a member is out of reach
+	// complete is as SetComplete gave it.
+	complete map[string]bool
 	// epochFloor is the highest epoch of this node's in a log that has been deleted.
 	epochFloor uint64
 
 	loading
 }
 
-// Open follows every topic that has a log, and those in cfg. A log that is damaged,
-// or whose disk fails or stalls, is no error: it is reported, and tried again.
+// Open follows every topic that has a log, and those in cfg, even if that makes more than
+// MaxTopics: only a node that runs can be told to drop some. A log that is damaged, or whose
+// disk fails or stalls, is no error: it is reported, and tried again.
 func Open(ctx context.Context, cfg Config) (*Engine, error) {
+	if cfg.Policy == nil {
+		anything := new(access.Policy)
+		cfg.Policy = func() *access.Policy { return anything }
+	}
+	if cfg.OnStored == nil {
+		cfg.OnStored = func(int) {}
+	}
 	e := &Engine{cfg: cfg, started: cfg.Scheduler.Now(), absent: true, topics: map[string]*Topic{}, removing: map[string]*Topic{}}
+	e.cluster = batch.ClusterOf(cfg.Cluster)
+	e.share.Store(math.MaxInt64)
 	e.monitor.Scheduler = cfg.Scheduler
 	dirs, err := store.Folders(cfg.FS, e.root(false))
 	if err != nil {
 		return nil, fmt.Errorf("cannot list the topics: %w", err)
 	}
 	e.monitor.Lock()
+	defer e.monitor.Unlock()
 	e.load(ctx, dirs)
-	tooMany := len(e.topics) > MaxTopics
 	e.monitor.Spawn(e.scrub)
-	e.monitor.Unlock()
-	if tooMany {
-		return nil, errors.Join(ErrTooMany, e.Close())
-	}
 	return e, nil
 }
 
@@ -131,7 +160,8 @@ func (e *Engine) root(plain bool) string {
 	return filepath.Join(e.cfg.Dir, "topics")
 }
 
-func (e *Engine) get(name string) *Topic {
+// Get returns a topic that is followed, or nil.
+func (e *Engine) Get(name string) *Topic {
 	e.monitor.Lock()
 	defer e.monitor.Unlock()
 	return e.topics[name]
@@ -154,6 +184,7 @@ func (e *Engine) Follow(name string) (*Topic, error) {
 	e.monitor.Lock()
 	defer e.monitor.Unlock()
 	if t := e.topics[name]; t != nil {
+		t.use.touch()
 		return t, nil
 	}
 	if err := CheckName(name); err != nil {
@@ -168,6 +199,17 @@ func (e *Engine) Follow(name string) (*Topic, error) {
 	return e.add(name, e.hasFolder(name)), nil
 }
 
+// Keep follows topics as those of the Config are. Their names must be good.
+func (e *Engine) Keep(names []string) {
+	e.monitor.Lock()
+	defer e.monitor.Unlock()
+	for _, name := range names {
+		if !e.closed {
+			e.add(name, true)
+		}
+	}
+}
+
 // add needs the lock. If the log of a topic that is not kept fails to open, the
 // topic is dropped again.
 func (e *Engine) add(name string, kept bool) *Topic {
@@ -179,7 +221,15 @@ func (e *Engine) add(name string, kept bool) *Topic {
 	delete(e.folders, store.Folder(e.root(t.plain), name))
 	e.opening++
 	e.monitor.Spawn(func() { e.open(t) })
+	e.topicsChanged()
 	return t
+}
+
+func (e *Engine) topicsChanged() {
+	e.listed.Fire()
+	if e.cfg.OnTopics != nil {
+		e.cfg.OnTopics()
+	}
 }
 
 // Unfollow stops following a topic, and deletes its log.
@@ -197,14 +247,21 @@ func (e *Engine) Unfollow(name string) error {
 	case t == nil:
 		return nil
 	}
+	return e.remove(t)
+}
+
+// remove needs the lock, and releases it.
+func (e *Engine) remove(t *Topic) (err error) {
 	e.drop(t)
-	e.removing[name] = t
+	e.removing[t.name] = t
 
 	var epoch uint64
-	var err error
 	e.monitor.Unlocked(func() { epoch, err = t.remove() })
 	e.epochFloor = max(e.epochFloor, epoch)
-	delete(e.removing, name)
+	if err == nil && e.cfg.OnRemoved != nil {
+		e.cfg.OnRemoved(t.name)
+	}
+	delete(e.removing, t.name)
 	e.changed.Fire()
 	return err
 }
@@ -217,6 +274,7 @@ func (e *Engine) drop(t *Topic) {
 	}
 	e.changed.Fire()
 	e.cfg.OnStall()
+	e.topicsChanged()
 }
 
 func (e *Engine) awaitRemoval(name string) {

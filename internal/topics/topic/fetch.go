@@ -9,8 +9,8 @@ import (
 	"maps"
 	"time"
 
+	"github.com/muster/muster/internal/sched"
 	"github.com/muster/muster/internal/topics/batch"
-	"github.com/muster/muster/internal/topics/sched"
 	"github.com/muster/muster/internal/topics/store"
 	"github.com/muster/muster/internal/topics/stream"
 )
@@ -18,6 +18,8 @@ import (
 const (
 	// readAhead is how many bytes of small batches a reader takes at a time.
 	readAhead = 128 << 10
+	// largeBody is the size above which a message may be left on disk.
+	largeBody = batch.MaxBytes + store.SmallBody
 	// flushPatience is how long readers wait for a disk whose every flush fails. After
 	// that they go on, with cursors that a power cut would make the node refuse.
 	flushPatience = 3 * time.Second
@@ -29,9 +31,19 @@ func (r *Reader) fetch(ctx context.Context, maxBody int) error {
 	t.monitor.Lock()
 	defer t.monitor.Unlock()
 	r.begin()
+	if r.hasEnded() {
+		return io.EOF
+	}
+	if !r.polls {
+		t.use.readers++
+		defer func() {
+			t.use.readers--
+			t.use.touch()
+		}()
+	}
 	for {
 		// At a stop, what has been stored is in the log for the next start.
-		if err := cmp.Or(t.err, ctx.Err()); err != nil {
+		if err := cmp.Or(t.err, t.rule.Unreadable, ctx.Err()); err != nil {
 			return err
 		}
 		if r.cursor.Log != t.store.ID() {
@@ -43,19 +55,22 @@ func (r *Reader) fetch(ctx context.Context, maxBody int) error {
 		}
 		if r.offset == t.store.End() {
 			r.dropSpentSkips()
-			t.monitor.Await(ctx, &t.grown)
+			if err := r.await(ctx, &t.grown, time.Time{}); err != nil {
+				return err
+			}
 			continue
 		}
 
 		records, err := t.readForReader(ctx, store.Query{Offset: r.offset, Bytes: readAhead, MaxBody: maxBody})
 		switch {
 		case errors.Is(err, store.ErrMoved) || err == nil && len(records) == 0:
+			continue
 		case err != nil:
 			// The store has reported it. An error does not mean that the messages are gone.
-			t.monitor.AwaitUntil(ctx, new(sched.Signal), t.monitor.Now().Add(rereadAfter))
+			err = r.await(ctx, new(sched.Signal), t.monitor.Now().Add(rereadAfter))
 		case records[0].Damaged && !t.replicator.IsLost(records[0].Stream):
 			if t.store.StillDamaged(records[0].Span) {
-				t.monitor.Await(ctx, &t.grown)
+				err = r.await(ctx, &t.grown, time.Time{})
 			}
 		default:
 			if err := t.awaitSafeCursors(ctx, r.safeFrom(records)); err != nil {
@@ -64,7 +79,20 @@ func (r *Reader) fetch(ctx context.Context, maxBody int) error {
 			r.ahead = records
 			return nil
 		}
+		if err != nil {
+			return err
+		}
 	}
+}
+
+// await waits for a signal, unless the reader polls.
+func (r *Reader) await(ctx context.Context, s *sched.Signal, deadline time.Time) error {
+	if r.polls {
+		r.wake = s.Next()
+		return cmp.Or(r.topic.err, ctx.Err(), ErrNothingYet)
+	}
+	r.topic.monitor.AwaitUntil(ctx, s, deadline)
+	return nil
 }
 
 // dropSpentSkips is for a reader at the end of the log, which has passed all that

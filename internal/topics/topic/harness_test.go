@@ -10,10 +10,10 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/muster/muster/internal/disk"
+	"github.com/muster/muster/internal/sched"
 	. "github.com/muster/muster/internal/testkit"
 	"github.com/muster/muster/internal/topics/batch"
 	"github.com/muster/muster/internal/topics/replicator"
-	"github.com/muster/muster/internal/topics/sched"
 	"github.com/muster/muster/internal/topics/store"
 	"github.com/muster/muster/internal/topics/stream"
 	"github.com/muster/muster/internal/wire"
@@ -21,10 +21,12 @@ import (
 
 var theirs = stream.ID{Publisher: ID("publisher"), Epoch: 1}
 
+var usualRule = Rule{Retention: store.Retention{For: time.Hour, Bytes: 1 << 20}, GapAfter: 50 * time.Millisecond}
+
 func testConfig(dir string, fsys disk.FS) Config {
 	return Config{
 		Dir: dir, Key: KeyOf("self"), Self: ID("self"), Topics: []string{"t"},
-		Retention: store.Retention{For: time.Hour, Bytes: 1 << 20}, GapAfter: 50 * time.Millisecond,
+		Rule:       func(string) Rule { return usualRule },
 		OnProgress: func() {}, OnStall: func() {}, OnTrouble: func(_, _, _ string) {},
 		FS: fsys, Scheduler: sched.Real{}, Clock: time.Now,
 	}

@@ -5,7 +5,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/muster/muster/internal/topics/sched"
+	"github.com/muster/muster/internal/sched"
 )
 
 // maxReading bounds the reads of one log that are under way. Each takes a thread

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/muster/muster/internal/topics/sched"
+	"github.com/muster/muster/internal/sched"
 	"github.com/muster/muster/internal/topics/store"
 )
 
@@ -159,7 +159,7 @@ func (e *Engine) open(t *Topic) {
 		switch {
 		case e.topics[t.name] != t || e.closed:
 		case err == nil:
-			t.meet(e.sessions, e.anyAbsent())
+			t.meet(e.sessions, e.absentFrom(t))
 		case t.kept:
 			return false
 		default:

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/muster/muster/internal/text"
 )
 
 // The bounds on names.
@@ -19,7 +21,18 @@ func CheckName(name string) error {
 	odd := func(r rune) bool { return !alnum(r) && !strings.ContainsRune("._-:/", r) }
 	startsWell := name != "" && (alnum(rune(name[0])) || name[0] == '_')
 	if !startsWell || len(name) > MaxName || strings.ContainsFunc(name, odd) || strings.Contains(name, "..") {
-		return fmt.Errorf("%w topic name %.140q; use up to %d letters, digits and . _ - : /, starting with a letter or digit", ErrInvalid, name, MaxName)
+		return fmt.Errorf("%w topic name %.140q; use up to %d letters, digits and . _ - : /, starting with a letter or digit", ErrInvalid, text.Redact(name), MaxName)
+	}
+	return nil
+}
+
+// IsPattern reports whether a name has a *, which stands for any text.
+func IsPattern(name string) bool { return strings.Contains(name, "*") }
+
+// CheckPattern says why no topic's name could match a pattern, or returns nil.
+func CheckPattern(pattern string) error {
+	if CheckName(strings.ReplaceAll(pattern, "*", "x")) != nil {
+		return fmt.Errorf("%w pattern %.140q; write it as a topic's name, with * for any text", ErrInvalid, text.Redact(pattern))
 	}
 	return nil
 }
@@ -27,7 +40,7 @@ func CheckName(name string) error {
 // CheckPlainName is CheckName for a plain topic, which another network named.
 func CheckPlainName(name string) error {
 	if name == "" || len(name) > maxPlainName || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
-		return fmt.Errorf("%w topic name %.140q; use up to %d bytes of printable text", ErrInvalid, name, maxPlainName)
+		return fmt.Errorf("%w topic name %.140q; use up to %d bytes of printable text", ErrInvalid, text.Redact(name), maxPlainName)
 	}
 	return nil
 }

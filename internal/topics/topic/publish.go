@@ -23,10 +23,20 @@ func (t *Topic) Publish(ctx context.Context, messages [][]byte, o publisher.Opti
 	return t.publisher.Publish(ctx, messages, o)
 }
 
+// Confirm waits until a published message is as safe as the options ask.
+func (t *Topic) Confirm(ctx context.Context, at stream.Position, o publisher.Options) error {
+	t.monitor.Lock()
+	defer t.monitor.Unlock()
+	if err := t.awaitOpen(ctx); err != nil {
+		return fmt.Errorf("%w: %w", ErrUnconfirmed, err)
+	}
+	return t.publisher.Confirm(ctx, at, o)
+}
+
 func (t *Topic) newPublisher(epochFloor uint64) *publisher.Publisher {
 	cfg := publisher.Config{
-		Monitor: &t.monitor, Topic: publishing{t}, Name: t.name, Self: t.cfg.Self, Key: t.cfg.Key,
-		Clock: t.cfg.Clock, EpochFloor: epochFloor, BatchBytes: int(t.cfg.Retention.SegmentBytes()),
+		Monitor: &t.monitor, Topic: publishing{t}, Name: t.name, Cluster: t.engine.cluster, Self: t.cfg.Self, Key: t.cfg.Key,
+		Clock: t.cfg.Clock, EpochFloor: epochFloor, BatchBytes: int(t.retention().SegmentBytes()),
 	}
 	if t.plain {
 		cfg.Key = nil // its log goes to no peer
@@ -43,12 +53,16 @@ func (p publishing) Lookup(key stream.Key) (stream.Position, bool) { return p.t.
 
 func (p publishing) Append(id stream.ID, r stream.Range, encoded []byte, keys []stream.Keyed) error {
 	t := p.t
+	if err := t.checkQuota(id.Publisher, store.Cost(id.Publisher, len(encoded))); err != nil {
+		return err
+	}
 	if len(encoded) <= store.SmallBody {
 		encoded = slices.Clone(encoded) // the store keeps it
 	}
 	if _, err := t.store.Append(store.Item{Kind: store.Batch, Stream: id, Range: r, Body: encoded, Notes: store.Notes{Keys: keys}}); err != nil {
 		return storageError(err)
 	}
+	t.cfg.OnStored(len(encoded))
 	if !t.plain {
 		t.counts.Published += r.Len()
 	}
@@ -69,7 +83,7 @@ func (p publishing) Flush(ctx context.Context) error {
 
 func (p publishing) Backlog(id stream.ID) (bytes, endangered uint64) {
 	// While a backlog goes out, every other writer's comes in and takes room too.
-	share := uint64(p.t.cfg.Retention.Bytes) / 2 / uint64(p.t.store.Writers())
+	share := uint64(p.t.store.Retention.Bytes) / 2 / uint64(p.t.store.Writers())
 	return share, p.t.store.Endangered(id)
 }
 

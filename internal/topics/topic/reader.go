@@ -42,6 +42,13 @@ type Reader struct {
 	skip    map[stream.ID]uint64
 	skipTag uint64
 
+	// With isBounded, the reader ends at the offset end.
+	isBounded bool
+	end       uint64
+	// With polls, it never waits for the log to grow, and leaves a channel in wake.
+	polls bool
+	wake  <-chan struct{}
+
 	ahead   []fetched
 	current fetched
 	batch   batch.Batch // what is left of current
@@ -84,14 +91,27 @@ func (r *Reader) Buffered() bool {
 	if r.left > 0 {
 		return !r.passesOver(&r.current, r.offset-r.current.Offset)
 	}
-	return len(r.ahead) > 0 && !r.ahead[0].isGap && !r.passesOver(&r.ahead[0], 0)
+	return !r.hasEnded() && len(r.ahead) > 0 && !r.ahead[0].isGap && !r.passesOver(&r.ahead[0], 0)
 }
+
+// EndHere makes the reader return io.EOF after what the log has now.
+func (r *Reader) EndHere() {
+	r.topic.monitor.Lock()
+	defer r.topic.monitor.Unlock()
+	r.isBounded = true
+	r.end = r.topic.store.End()
+}
+
+func (r *Reader) hasEnded() bool { return r.isBounded && r.offset >= r.end }
 
 // passesOver reports whether a message of a batch is not for this reader.
 func (r *Reader) passesOver(f *fetched, index uint64) bool {
 	_, rejected := slices.BinarySearch(f.Rejected, uint32(index))
-	return rejected || r.skip != nil && f.First+index <= r.skip[f.Stream]
+	return rejected || r.skip != nil && f.First+index <= r.skip[f.Stream] || r.topic.isPurged(f.Stream)
 }
+
+// isPurged is asked as each message's turn comes, so a purge also hides those that are read ahead.
+func (t *Topic) isPurged(id stream.ID) bool { return t.cfg.Policy().Purged(id.Publisher) }
 
 // Next waits for the next message or gap. Its Data is the caller's to keep.
 func (r *Reader) Next(ctx context.Context) (Message, error) {
@@ -102,7 +122,7 @@ func (r *Reader) Next(ctx context.Context) (Message, error) {
 // NextStream is Next, but leaves a large message on disk, and returns a reader of
 // it in place of its Data.
 func (r *Reader) NextStream(ctx context.Context) (Message, *io.SectionReader, error) {
-	return r.next(ctx, batch.MaxBytes+store.SmallBody)
+	return r.next(ctx, largeBody)
 }
 
 func (r *Reader) next(ctx context.Context, maxBody int) (Message, *io.SectionReader, error) {
@@ -117,7 +137,7 @@ func (r *Reader) next(ctx context.Context, maxBody int) (Message, *io.SectionRea
 		if err := ctx.Err(); err != nil {
 			return Message{}, nil, err
 		}
-		if len(r.ahead) == 0 {
+		if len(r.ahead) == 0 || r.hasEnded() {
 			if err := r.fetch(ctx, maxBody); err != nil {
 				return Message{}, nil, err
 			}
@@ -189,7 +209,7 @@ func (r *Reader) gap() (Message, bool) {
 	}
 	r.advance(span.End(), span.Last)
 	m.Cursor = r.cursor
-	return m, m.Gap.First <= m.Gap.Last
+	return m, m.Gap.First <= m.Gap.Last && !r.topic.isPurged(span.Stream)
 }
 
 // advance moves to an offset, before which lies the number seq of the current record.

@@ -7,10 +7,11 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/muster/muster/internal/sched"
 	"github.com/muster/muster/internal/topics/batch"
 	"github.com/muster/muster/internal/topics/replicator"
-	"github.com/muster/muster/internal/topics/sched"
 	"github.com/muster/muster/internal/topics/store"
+	"github.com/muster/muster/internal/topics/stream"
 	"github.com/muster/muster/internal/wire"
 )
 
@@ -70,8 +71,8 @@ func (t *Topic) peersChanged() {
 }
 
 // receive takes in a batch. It reports whether it has kept buffer, in which a
-// large batch lies.
-func (t *Topic) receive(from replicator.Source, b batch.Batch, encoded []byte, buffer *[]byte) (kept bool) {
+// large batch lies. run is nil, or the run that the batch came in.
+func (t *Topic) receive(from replicator.Source, b batch.Batch, run *batch.Run, buffer *[]byte) (kept bool) {
 	t.monitor.Lock()
 	defer t.monitor.Unlock()
 	if !t.isOpen() || t.replicator.UseOf(b.Header) == replicator.Ignore {
@@ -79,29 +80,61 @@ func (t *Topic) receive(from replicator.Source, b batch.Batch, encoded []byte, b
 	}
 	defer t.step()
 
-	// A batch straight from its publisher came over a connection that proved
-	// the same key, so its signature would add nothing but delay.
-	if b.Stream.Publisher != from.Peer {
-		var err error
-		t.monitor.Unlocked(func() { err = b.Verify() })
-		if err != nil {
-			t.counts.Forged++
-			t.trouble(TroubleForged, "%s passed on messages that %s did not sign", from.Peer, b.Stream.Publisher)
-			t.replicator.Forged(t.monitor.Now(), from, b.Stream)
-			return false
-		}
+	if !t.isGenuine(from.Peer, b, run) {
+		t.counts.Forged++
+		t.replicator.Forged(t.monitor.Now(), from, b.Stream)
+		return false
 	}
 	if !t.awaitRoom() {
 		t.replicator.Refused(t.monitor.Now(), b.Stream)
+		return false
+	}
+	next := stream.Position{ID: b.Stream, Seq: b.First}
+	if t.rule.Quota > 0 && t.replicator.UseOf(b.Header) == replicator.Append && !t.replicator.Fits(next, store.Cost(next.Publisher, len(b.Encoded))) {
 		return false
 	}
 	use := t.replicator.Accept(t.monitor.Now(), from, b.Seal)
 	if use != replicator.Append && use != replicator.Repair {
 		return false
 	}
-	item := store.Item{Kind: store.Batch, Stream: b.Stream, Range: b.Range, Body: encoded}
+	item := store.Item{Kind: store.Batch, Stream: b.Stream, Range: b.Range, Body: b.Encoded}
 	t.enqueue(arrival{Item: item, use: use, batch: b, buffer: buffer})
 	return true
+}
+
+// isGenuine checks a batch's signature, and names whoever is to blame if it is bad. It releases the lock.
+func (t *Topic) isGenuine(from peer.ID, b batch.Batch, run *batch.Run) bool {
+	publisher, wary := b.Stream.Publisher, t.policy.HasAuthority()
+	// A batch straight from its publisher came over a connection that proved the same key. Where
+	// members trust each other, its signature would add nothing but delay. Where they do not, a
+	// bad one would have this node blamed when it passes the batch on.
+	if publisher == from && !wary {
+		return true
+	}
+	// Nor is it enough there that a later batch vouches for this one, since its publisher
+	// could have signed it badly on purpose.
+	verify := batch.Batch.Verify
+	if run != nil && !wary {
+		verify = run.Verify
+	}
+	var err error
+	t.monitor.Unlocked(func() { err = verify(b) })
+	isForeign := wary && b.Cluster != 0 && b.Cluster != t.engine.cluster
+	switch {
+	case err == nil && !isForeign:
+		if _, invited := t.policy.JoinOf(publisher); invited && b.First > 1 && b.Previous == (batch.Hash{}) {
+			t.trouble(TroubleBadSeal, "batches from %s do not name the one before them, so it could sign two with one number unseen. "+
+				"It runs modified code, unless it published them with an older release", publisher)
+		}
+		return true
+	case publisher == from:
+		t.trouble(TroubleBadSeal, "%s sent messages of its own whose signature is bad, or is for another cluster", publisher)
+	case wary:
+		t.trouble(TroubleForged, "%s passed on messages that %s did not sign for this cluster", from, publisher)
+	default:
+		t.trouble(TroubleForged, "%s passed on messages that %s did not sign; it has altered them, or had them so from their publisher", from, publisher)
+	}
+	return false
 }
 
 func (t *Topic) awaitRoom() bool {
@@ -186,7 +219,8 @@ func (t *Topic) storeGroup(group []arrival) (stored int, err error) {
 
 // validateSome validates the first few arrivals, and returns how many. It releases the lock.
 func (t *Topic) validateSome(arrivals []arrival) (done int) {
-	if t.cfg.Validate == nil {
+	validate := t.rule.Validate
+	if validate == nil {
 		return len(arrivals)
 	}
 	// The queue may be moved meanwhile, as more arrives.
@@ -194,7 +228,7 @@ func (t *Topic) validateSome(arrivals []arrival) (done int) {
 	t.monitor.Outside(func() {
 		deadline := t.monitor.Now().Add(validateFor)
 		for done < len(arrivals) && (done == 0 || t.monitor.Now().Before(deadline)) {
-			t.validate(&arrivals[done])
+			t.validate(&arrivals[done], validate)
 			done++
 		}
 	})
@@ -202,15 +236,15 @@ func (t *Topic) validateSome(arrivals []arrival) (done int) {
 }
 
 // validate runs without the lock.
-func (t *Topic) validate(a *arrival) {
+func (t *Topic) validate(a *arrival, validate func(context.Context, Message) error) {
 	if a.Kind != store.Batch {
 		return
 	}
 	for seq, data := range a.batch.Messages() {
-		if t.stopped.Load() {
+		if t.ctx.Err() != nil {
 			return
 		}
-		err := t.cfg.Validate(Message{Topic: t.name, Stream: a.Stream, Seq: seq, Time: a.batch.Time, Data: data})
+		err := validate(t.ctx, Message{Topic: t.name, Stream: a.Stream, Seq: seq, Time: a.batch.Time, Data: data})
 		if err == nil {
 			continue
 		}
@@ -232,6 +266,8 @@ func (t *Topic) finish(a *arrival, stored bool) {
 	case a.Kind == store.Gap:
 		t.countGap(a.Stream, a.Range, "are held by no node in reach")
 	default:
+		t.use.touch()
+		t.cfg.OnStored(len(a.Body))
 		t.counts.Received += a.Len()
 		if a.rejected != nil {
 			t.countRejected(len(a.Notes.Rejected), a.Stream.Publisher, a.rejected)

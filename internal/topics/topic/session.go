@@ -12,9 +12,9 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/muster/muster/internal/sched"
 	"github.com/muster/muster/internal/topics/batch"
 	"github.com/muster/muster/internal/topics/replicator"
-	"github.com/muster/muster/internal/topics/sched"
 	"github.com/muster/muster/internal/topics/store"
 	"github.com/muster/muster/internal/wire"
 )
@@ -45,6 +45,7 @@ type session struct {
 	heard  func()
 	born   time.Time
 	bulk   atomic.Int64 // its age when bulk last came
+	run    batch.Run    // other publishers' batches, while more are in the middle of arriving
 
 	monitor  sched.Monitor
 	wake     sched.Signal
@@ -218,7 +219,11 @@ func (s *session) lastBulk() time.Time { return s.born.Add(time.Duration(s.bulk.
 
 func (s *session) read() error {
 	in := bufio.NewReaderSize(s, 4<<10)
+	defer s.endRun()
 	for {
+		if in.Buffered() == 0 {
+			s.endRun()
+		}
 		// An idle connection holds no buffer.
 		if _, err := in.Peek(1); err != nil {
 			return err
@@ -256,6 +261,7 @@ func (s *session) handle(frame []byte, buffer *[]byte) (kept bool, err error) {
 		return false, err
 	}
 	if encoded == nil {
+		s.endRun() // a frame speaks of the batches before it
 		return false, s.handleControl(frame)
 	}
 	// A small batch is copied, so that it does not tie up a whole buffer.
@@ -267,11 +273,26 @@ func (s *session) handle(frame []byte, buffer *[]byte) (kept bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	t := s.engine.get(b.Topic)
-	if t == nil || t.plain {
-		return false, nil
+	if buffer != nil || b.Stream.Publisher == s.source.Peer {
+		s.endRun()
+		return s.deliver(b, nil, buffer) && buffer != nil, nil
 	}
-	return t.receive(s.source, b, encoded, buffer) && buffer != nil, nil
+	for !s.run.Extend(b) {
+		s.endRun()
+	}
+	return false, nil
+}
+
+func (s *session) endRun() {
+	for _, b := range s.run.Batches {
+		s.deliver(b, &s.run, nil)
+	}
+	s.run = batch.Run{}
+}
+
+func (s *session) deliver(b batch.Batch, run *batch.Run, buffer *[]byte) (kept bool) {
+	t := s.engine.Get(b.Topic)
+	return t != nil && !t.plain && t.receive(s.source, b, run, buffer)
 }
 
 func (s *session) handleControl(frame []byte) error {

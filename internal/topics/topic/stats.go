@@ -25,10 +25,13 @@ type Stats struct {
 	Plain     bool
 	Followers []peer.ID // connected peers that follow it
 	Lag       uint64    // messages that peers have and this node has not
+	Waiting   bool      // for a message that no connected peer holds
 	Bytes     int64
 	Retained  uint64
 	Full      bool // no room for another stream
 	Stalls    []replicator.Stall
+	Declined  []replicator.Decline
+	Forks     []stream.Position
 	Disk      store.Health
 	Counts
 }
@@ -48,7 +51,10 @@ func (t *Topic) Stats() Stats {
 	}
 	s.Followers = t.replicator.Followers()
 	s.Lag = t.replicator.Lag()
+	s.Waiting = t.replicator.Waiting()
 	s.Stalls = t.replicator.Stalls(now)
+	s.Declined = t.replicator.Declined(now)
+	s.Forks = t.replicator.Forks()
 	s.Bytes = t.store.Bytes()
 	s.Retained = t.store.End() - t.store.First()
 	s.Full = t.store.Ledger().Room() == 0
@@ -73,6 +79,10 @@ func (t *Topic) State(id stream.ID) stream.State {
 func (t *Topic) caughtUp() bool {
 	t.monitor.Lock()
 	defer t.monitor.Unlock()
+	// The policy may have just let in a publisher, whose messages are then missing.
+	if t.isOpen() && t.followPolicy() {
+		t.step()
+	}
 	return t.isOpen() && t.met && t.replicator.CaughtUp(t.monitor.Now())
 }
 

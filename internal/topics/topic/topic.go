@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync/atomic"
 	"syscall"
 	"time"
 
+	"github.com/muster/muster/internal/access"
+	"github.com/muster/muster/internal/sched"
 	"github.com/muster/muster/internal/topics/publisher"
 	"github.com/muster/muster/internal/topics/replicator"
-	"github.com/muster/muster/internal/topics/sched"
 	"github.com/muster/muster/internal/topics/store"
 )
 
@@ -24,9 +24,14 @@ type Topic struct {
 	plain  bool
 	kept   bool // it stays followed even if its log fails to open
 
-	monitor  sched.Monitor
-	err      error       // why it is closed
-	stopped  atomic.Bool // err is set; for the validator, which runs without the lock
+	monitor sched.Monitor
+	err     error // why it is closed
+	// ctx ends when err is set. It is for the validator, which runs without the lock.
+	ctx      context.Context
+	cancel   context.CancelFunc
+	rule     Rule
+	policy   *access.Policy // as the replicator has it
+	use      use
 	draining bool
 	counts   Counts
 	stalled  string
@@ -55,6 +60,9 @@ func newTopic(e *Engine, name string, kept bool) *Topic {
 		engine: e, cfg: &e.cfg, name: name, plain: slices.Contains(e.cfg.Plain, name), kept: kept,
 		draining: e.draining, followedAt: e.monitor.Now(), outlets: map[replicator.Source]*outlet{},
 	}
+	t.ctx, t.cancel = context.WithCancel(context.Background())
+	t.rule = e.cfg.Rule(name)
+	t.use.last = t.followedAt
 	t.monitor.Scheduler = e.cfg.Scheduler
 	t.intake.worker = t.monitor.NewWorker(t.storeArrivals)
 	return t
@@ -62,6 +70,9 @@ func newTopic(e *Engine, name string, kept bool) *Topic {
 
 // Name returns the topic's name.
 func (t *Topic) Name() string { return t.name }
+
+// Plain reports whether the topic is carried as bare GossipSub.
+func (t *Topic) Plain() bool { return t.plain }
 
 func (t *Topic) isOpen() bool { return t.store != nil && t.err == nil }
 
@@ -75,8 +86,9 @@ func (t *Topic) open(epochFloor uint64) error {
 	defer t.opened.Fire()
 	t.isOpening = true
 	log, err := store.Open(store.Config{
-		FS: t.cfg.FS, Monitor: &t.monitor, Root: t.engine.root(t.plain), Topic: t.name, Retention: t.cfg.Retention,
-		OnChange: t.storeChanged,
+		FS: t.cfg.FS, Budget: t.cfg.Budget,
+		Monitor: &t.monitor, Root: t.engine.root(t.plain), Topic: t.name, Retention: t.retention(),
+		IsCapped: t.engine.isCapped, OnChange: t.storeChanged, OnOverflow: t.overflowed,
 		OnDamage: func(message string) { t.trouble(TroubleDamage, "%s", message) },
 		OnReset:  func(message string) { t.trouble(TroubleReset, "%s", message) },
 		OnError:  func(err error) { t.trouble(TroubleDisk, "%v", err) },
@@ -88,13 +100,16 @@ func (t *Topic) open(epochFloor uint64) error {
 	}
 	t.openErr = nil
 	t.store = log
-	t.replicator = replicator.New(replicator.Config{Topic: t.name, Self: t.cfg.Self, Ledger: log.Ledger(), GapAfter: t.cfg.GapAfter})
+	t.replicator = replicator.New(replicator.Config{
+		Topic: t.name, Self: t.cfg.Self, Ledger: log.Ledger(), Held: log.Held, Rules: t.rule.forReplicator(),
+	})
 	t.replicator.SetAbsent(t.monitor.Now(), !t.plain)
 	t.publisher = t.newPublisher(epochFloor)
 	if t.err != nil {
 		t.stopParts()
 		return t.err
 	}
+	t.applyRetention() // it may have changed while the log opened
 	if t.draining {
 		t.publisher.Refuse(ErrClosed)
 	}
@@ -160,6 +175,7 @@ func (t *Topic) step() {
 			t.replicator.Busy(source, o.session.lastBulk())
 		}
 	}
+	t.followPolicy()
 	actions := t.replicator.Step(now)
 	for _, source := range actions.Send {
 		t.outlets[source].schedule()
@@ -169,6 +185,9 @@ func (t *Topic) step() {
 	}
 	for _, lost := range actions.Lost {
 		t.countGap(lost.Stream, lost.Range, "are damaged here, and held by no node in reach")
+	}
+	if actions.Prying != "" {
+		t.trouble(TroubleRights, "%s has asked for messages, which its invite does not let it read; it was sent none", actions.Prying)
 	}
 	if actions.Flush {
 		t.store.FlushSoon()
@@ -194,7 +213,7 @@ func (t *Topic) storeChanged() {
 
 // tickEvery is a second, or less beside a short retention.
 func (t *Topic) tickEvery() time.Duration {
-	return min(time.Second, max(t.cfg.Retention.For/8, 10*time.Millisecond))
+	return min(time.Second, max(t.rule.Retention.For/8, 10*time.Millisecond))
 }
 
 func (t *Topic) tick() {
@@ -203,7 +222,7 @@ func (t *Topic) tick() {
 	t.store.Tick(t.tickEvery(), t.replicator.Own(), t.replicator.Spoken)
 	for _, skip := range t.store.Skips() {
 		// By now the peers have dropped what a power cut took here, if they ever had it.
-		if now.Sub(skip.Made) > t.cfg.Retention.For {
+		if now.Sub(skip.Made) > t.rule.Retention.For {
 			for _, at := range skip.Positions {
 				t.replicator.Abandon(at)
 			}
@@ -246,7 +265,7 @@ func (t *Topic) stop(why error) {
 		return
 	}
 	t.err = why
-	t.stopped.Store(true)
+	t.cancel()
 	if t.store != nil {
 		t.stepTimer.Stop()
 		t.tickTimer.Stop()

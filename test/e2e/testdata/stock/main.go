@@ -44,6 +44,8 @@ func main() {
 	for kad.RoutingTable().Size() == 0 || len(topic.ListPeers()) == 0 {
 		time.Sleep(10 * time.Millisecond)
 	}
+	node := kad.RoutingTable().ListPeers()[0]
+	fmt.Println("the node's protocol version is", must(host.Peerstore().Get(node, "ProtocolVersion")))
 	fmt.Println("joined as", host.ID())
 	for {
 		if m := must(news.Next(ctx)); !bytes.HasPrefix(m.Data, []byte("heard ")) {

@@ -1,0 +1,2 @@
+seeds: [alpha:4001, beta:4001]
+api: ":4080"
