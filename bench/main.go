@@ -5,6 +5,7 @@
 package main
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -42,20 +43,39 @@ func main() {
 	build(".", scratch, "./systems/...")
 	build("..", filepath.Join(scratch, "daemon"), "./cmd/muster")
 
-	var together, alone table
+	var together, alone, flushed, moved, documents, transports table
+	var failures []error
+	try := func(run int, name string, measure func()) {
+		if !pattern.MatchString(name) {
+			return
+		}
+		fmt.Fprintf(os.Stderr, "run %d of %d: %s\n", run+1, *runs, name)
+		// One failure must not cost the figures of all the others. It is raised again after the tables.
+		defer func() {
+			if failure := recover(); failure != nil {
+				failures = append(failures, fmt.Errorf("run %d of %s failed, and is left out: %v", run+1, name, failure))
+			}
+		}()
+		measure()
+	}
 	on := func(run int, name, binary string, spec w.Spec, measure func(*cluster)) {
-		if pattern.MatchString(name) {
-			fmt.Fprintf(os.Stderr, "run %d of %d: %s\n", run+1, *runs, name)
+		try(run, name, func() {
 			c := form(binary, spec)
 			defer c.close()
 			measure(c)
-		}
+		})
 	}
 	// Each run goes through every system, so that a slow minute costs all alike.
 	for run := range *runs {
 		for _, scenario := range scenarios {
 			for _, s := range systems {
 				on(run, s.name+"/"+scenario.name, s.binary, w.Spec{Variant: s.variant}, func(c *cluster) { scenario.run(s, c, together.column(s.name)) })
+			}
+		}
+		for _, s := range systems {
+			if s.name == "Muster" || s.name == "JetStream" {
+				spec := w.Spec{Variant: s.variant, Synced: true, Acks: 2}
+				on(run, s.name+"/synced", s.binary, spec, func(c *cluster) { synced(64)(c, flushed.column(s.name)) })
 			}
 		}
 		for _, s := range solos {
@@ -65,13 +85,22 @@ func main() {
 			}
 			on(run, "Muster/"+s.name, binary, s.spec, func(c *cluster) { s.run(c, alone.column("Muster")) })
 		}
+		for _, s := range documentScenarios(&moved, &documents, &transports) {
+			try(run, s.name, s.run)
+		}
 	}
 	together.print(os.Stdout)
 	together.printRatios(os.Stdout)
 	alone.print(os.Stdout)
+	flushed.print(os.Stdout)
+	moved.print(os.Stdout)
+	moved.printRatios(os.Stdout)
+	documents.print(os.Stdout)
+	transports.print(os.Stdout)
 	if *plot != "" {
-		check(os.WriteFile(*plot, together.plot(rowRate, rowLatency, rowForm, rowRestart), 0o644))
+		check(os.WriteFile(*plot, together.plot(rowRate, rowOneByOne, rowLarge, rowLatency, rowForm, rowRestart), 0o644))
 	}
+	check(errors.Join(failures...))
 }
 
 func build(dir, to, packages string) {

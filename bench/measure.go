@@ -91,8 +91,7 @@ func (c *cluster) latency() (p50, p99 float64) {
 	for _, r := range c.settle(w.Latency, time.Second, func(deliveries int) bool { return deliveries >= load.Count*(w.Size-1) }) {
 		all = append(all, r.Latencies...)
 	}
-	slices.Sort(all)
-	return milliseconds(all[len(all)/2]), milliseconds(all[len(all)*99/100])
+	return percentile(all, 50), percentile(all, 99)
 }
 
 // restart returns how long a killed node takes to hear a new message, or patience.
@@ -149,4 +148,9 @@ func (c *cluster) rolling() float64 {
 		quiet = patience
 	}
 	return lost(c.settle(phase, quiet, func(int) bool { return lost(c.each(w.Command{Phase: phase, Full: true})) == 0 }))
+}
+
+// percentile returns it in milliseconds.
+func percentile(times []time.Duration, percent int) float64 {
+	return milliseconds(slices.Sorted(slices.Values(times))[len(times)*percent/100])
 }

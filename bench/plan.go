@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
-	"slices"
 	"time"
 
 	w "github.com/muster/muster/bench/worker"
@@ -22,6 +21,7 @@ var systems = []system{
 	{name: "Muster", binary: "muster"},
 	{name: "Ceiling", binary: "ceiling"},
 	{name: "NATS core", binary: "nats"},
+	{name: "NATS TLS", binary: "nats", variant: "tls"},
 	{name: "JetStream", binary: "nats", variant: "jetstream", batch: 1024, callers: 2},
 	{name: "GossipSub", binary: "gossipsub", batch: 16, callers: 1},
 	{name: "GossipSub tuned", binary: "gossipsub", variant: "tuned"},
@@ -30,10 +30,12 @@ var systems = []system{
 
 // The rows that the plot shows.
 const (
-	rowRate    = "256 B, messages/s"
-	rowLatency = "latency p50, ms"
-	rowForm    = "last start to all hearing all, ms"
-	rowRestart = "kill -9 to a new message, ms"
+	rowRate     = "256 B, messages/s"
+	rowOneByOne = "256 B one by one, messages/s"
+	rowLarge    = "64 KiB, MiB/s"
+	rowLatency  = "latency p50, ms"
+	rowForm     = "last start to all hearing all, ms"
+	rowRestart  = "kill -9 to a new message, ms"
 )
 
 // scenario is some measures that share a cluster.
@@ -48,10 +50,15 @@ var scenarios = []scenario{
 		note(rowRate, rate)
 		note("256 B, % lost", lost)
 	}},
+	{"onebyone", func(_ system, c *cluster, note func(string, float64)) {
+		rate, lost := c.throughput(streamed(), 1)
+		note(rowOneByOne, rate)
+		note("256 B one by one, % lost", lost)
+	}},
 	{"large", func(s system, c *cluster, note func(string, float64)) {
 		if s.binary != "serf" {
 			rate, lost := c.throughput(burst(large), 1)
-			note("64 KiB, MiB/s", rate*large/(1<<20))
+			note(rowLarge, rate*large/(1<<20))
 			note("64 KiB, % lost", lost)
 		}
 	}},
@@ -98,7 +105,7 @@ type solo struct {
 func (c *cluster) whole(load w.Load) float64 {
 	rate, lost := c.throughput(load, 1)
 	if lost > 0 {
-		panic(fmt.Sprintf("Muster lost %.3f%% of the messages", lost))
+		panic(fmt.Sprintf("%.3f%% of the messages were lost", lost))
 	}
 	return rate
 }
@@ -115,14 +122,19 @@ func synced(goroutines int) func(*cluster, func(string, float64)) {
 		load.Timed = true
 		note(what+", messages/s", c.whole(load))
 		calls := c.nodes[0].call(w.Command{Wait: true}).Calls
-		slices.Sort(calls)
-		note(what+", p50 ms", milliseconds(calls[len(calls)/2]))
-		note(what+", p99 ms", milliseconds(calls[len(calls)*99/100]))
+		note(what+", p50 ms", percentile(calls, 50))
+		note(what+", p99 ms", percentile(calls, 99))
 	}
 }
 
 func single(goroutines int) w.Load {
 	return w.Load{Size: small, Batch: 1, Goroutines: goroutines, For: burstFor}
+}
+
+func streamed() w.Load {
+	load := single(1)
+	load.Streamed = true
+	return load
 }
 
 func volume(mebibytes int) w.Load {
@@ -149,6 +161,26 @@ func catchUp(mebibytes int) func(*cluster, func(string, float64)) {
 		last := c.settle(c.phases, patience, func(deliveries int) bool { return deliveries >= load.Count*(w.Size-1) })[w.Size-1]
 		note(what+", messages/s", float64(last.Deliveries)/last.Last.Sub(p.launched).Seconds())
 		note(what+", peak MiB", c.mostMemory("VmHWM"))
+	}
+}
+
+// backlog measures the CPU that a node spends on catching up, when one other node is running.
+func backlog(from string, source int) func(*cluster, func(string, float64)) {
+	return func(c *cluster, note func(string, float64)) {
+		load := single(1)
+		load.For, load.Count = 0, 100_000
+		for _, p := range c.nodes[2:] {
+			p.stop(0)
+		}
+		c.whole(load)
+		c.nodes[1-source].stop(0)
+		p := c.launch(w.Size - 1)
+		for p.call(w.Command{Phase: c.phases}).Deliveries < load.Count {
+			time.Sleep(20 * time.Millisecond)
+		}
+		p.stop(0)
+		used := p.cmd.ProcessState.UserTime() + p.cmd.ProcessState.SystemTime()
+		note("100,000 single messages from "+from+", CPU ms", milliseconds(used))
 	}
 }
 
@@ -198,9 +230,11 @@ var solos = []solo{
 	{"synced", w.Spec{Synced: true}, synced(1)},
 	{"synced", w.Spec{Synced: true}, synced(64)},
 	{"synced", w.Spec{Synced: true, Acks: 2}, synced(1)},
-	{"synced", w.Spec{Synced: true, Acks: 2}, synced(64)},
 	{"post", w.Spec{Variant: "in"}, rateOf("HTTP `split=lines` in, library out, messages/s", burst(small))},
 	{"http", w.Spec{Variant: "both"}, rateOf("HTTP `split=lines` in, JSON lines out, messages/s", burst(small))},
+	{"stream", w.Spec{Variant: "in"}, rateOf("HTTP `stream=true` in, library out, messages/s", streamed())},
+	{"backlog", w.Spec{}, backlog("its publisher", 0)},
+	{"backlog", w.Spec{}, backlog("a third node", 1)},
 	{"catchup", w.Spec{}, catchUp(20)},
 	{"catchup", w.Spec{}, catchUp(200)},
 	{"topics", w.Spec{Topics: 10}, timeOf("10 topics of 1 MiB", 10)},

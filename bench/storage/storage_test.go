@@ -14,8 +14,8 @@ import (
 	"go.etcd.io/bbolt"
 
 	"github.com/muster/muster/internal/disk"
+	"github.com/muster/muster/internal/sched"
 	. "github.com/muster/muster/internal/testkit"
-	"github.com/muster/muster/internal/topics/sched"
 	topiclog "github.com/muster/muster/internal/topics/store"
 	"github.com/muster/muster/internal/topics/stream"
 )

@@ -17,6 +17,7 @@ type Load struct {
 	For        time.Duration
 	Count      int
 	Timed      bool // note how long each call takes
+	Streamed   bool // one message in each call, through the system's Streamer if it has one
 }
 
 // A message begins with its phase, its series, its number and when it was sent,
@@ -57,11 +58,19 @@ func (p *publisher) halt() {
 func publish(system System, series int, load Load) *publisher {
 	p := &publisher{began: time.Now()}
 	var next atomic.Int64
+	send, flush := system.Publish, func() error { return nil }
+	if streamer, ok := system.(Streamer); ok && load.Streamed {
+		send = func(one [][]byte) error { return streamer.Send(one[0]) }
+		flush = streamer.Flush
+	}
 	for range load.Goroutines {
 		p.wg.Go(func() {
+			defer func() { Check(flush()) }()
 			batch := newBatch(load, series)
 			for calls := 0; !p.halted.Load() && (load.For == 0 || time.Since(p.began) < load.For); calls++ {
-				time.Sleep(time.Until(p.began.Add(time.Duration(calls) * load.Every)))
+				if load.Every > 0 {
+					time.Sleep(time.Until(p.began.Add(time.Duration(calls) * load.Every)))
+				}
 				first, now := int(next.Add(int64(load.Batch)))-load.Batch, uint64(time.Now().UnixNano())
 				if load.Count > 0 && first >= load.Count {
 					return
@@ -71,7 +80,7 @@ func publish(system System, series int, load Load) *publisher {
 					putHex(m[timeAt:headerSize], now)
 				}
 				// Only what the system accepted is due, so a refusal is no loss.
-				for system.Publish(batch) != nil {
+				for send(batch) != nil {
 					if time.Sleep(10 * time.Millisecond); p.halted.Load() || load.For > 0 && time.Since(p.began) > load.For {
 						return
 					}

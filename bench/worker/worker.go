@@ -25,7 +25,7 @@ type Spec struct {
 	DNS     string
 	// Muster alone spreads the messages over Topics, and has Readers for each.
 	Topics, Readers int
-	// Synced has Muster flush each publish, on its own disk and those of Acks others.
+	// Synced has each publish flushed: by Muster on its own disk and those of Acks others, and by JetStream on each replica.
 	Synced  bool
 	Acks    int
 	Profile string
@@ -44,6 +44,13 @@ type System interface {
 	// Publish sends messages in order, and must not keep them.
 	Publish(messages [][]byte) error
 	Close()
+}
+
+// Streamer is a System with a call of its own for single messages that it does not wait for.
+type Streamer interface {
+	Send(message []byte) error
+	// Flush waits for what Send has taken.
+	Flush() error
 }
 
 // Command is one line on a worker's standard input. Each gets one Report.

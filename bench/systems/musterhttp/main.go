@@ -7,7 +7,10 @@ import (
 	"bytes"
 	"context"
 	"encoding/base64"
+	"encoding/binary"
+	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -21,13 +24,14 @@ import (
 // serve starts the daemon's API on a socket, and returns a client of it.
 func serve(s *library.System, spec w.Spec) *client.Client {
 	listener := w.Must(net.Listen("tcp", fmt.Sprint(w.IP(spec.Index), ":0")))
-	go func() { w.Check(httpapi.New(s.Node, nil, slog.Default()).Serve(listener)) }()
+	go func() { w.Check(httpapi.New(s.Node, httpapi.Tokens{}, slog.Default()).Serve(listener)) }()
 	return client.New(listener.Addr().String(), "")
 }
 
 type httpSystem struct {
 	*library.System
-	api *client.Client
+	api    *client.Client
+	stream *stream
 }
 
 func main() {
@@ -38,12 +42,54 @@ func main() {
 		} else {
 			s.Read(spec, deliver)
 		}
-		return httpSystem{s, serve(s, spec)}
+		return &httpSystem{System: s, api: serve(s, spec)}
 	})
 }
 
-func (s httpSystem) Publish(messages [][]byte) error {
-	_, err := s.api.Publish(context.Background(), client.Publication{Topic: s.Topics[0], Lines: true, Body: bytes.Join(messages, []byte("\n"))})
+func (s *httpSystem) Publish(messages [][]byte) error {
+	_, err := s.api.Publish(context.Background(), client.Publication{Topic: s.Topics[0], Split: "lines", Body: bytes.Join(messages, []byte("\n"))})
+	return err
+}
+
+// stream is one request whose body goes on.
+type stream struct {
+	*bufio.Writer
+	body     io.Closer
+	answered chan struct{}
+}
+
+// Send writes through a buffer, as a program does to a socket or a pipe.
+func (s *httpSystem) Send(message []byte) error {
+	if s.stream == nil {
+		s.stream = s.openStream()
+	}
+	var length [4]byte
+	binary.BigEndian.PutUint32(length[:], uint32(len(message)))
+	w.Must(s.stream.Write(length[:]))
+	_, err := s.stream.Write(message)
+	return err
+}
+
+func (s *httpSystem) openStream() *stream {
+	from, to := io.Pipe()
+	url := "http://" + s.api.Address + client.TopicPath(s.Topics[0]) + "?split=length&stream=true"
+	request := w.Must(http.NewRequestWithContext(context.Background(), http.MethodPost, url, from))
+	opened := &stream{bufio.NewWriterSize(to, 8<<10), to, make(chan struct{})}
+	go func() {
+		defer close(opened.answered)
+		response := w.Must(s.api.Transport.RoundTrip(request)) //nolint:bodyclose // on the next line
+		w.Check(response.Body.Close())
+		if response.StatusCode != http.StatusOK {
+			w.Check(errors.New(response.Status))
+		}
+	}()
+	return opened
+}
+
+func (s *httpSystem) Flush() error {
+	err := errors.Join(s.stream.Flush(), s.stream.body.Close())
+	<-s.stream.answered
+	s.stream = nil
 	return err
 }
 

@@ -1,13 +1,19 @@
 // NATS is a server in each process, routed to the other four, with the
-// application as its client. There is no TLS. The variant "jetstream" stores one
+// application as its client. Only the variant "tls" encrypts, and only between the servers,
+// since Muster's application crosses no socket either. The variant "jetstream" stores one
 // stream in files with three replicas, and reads it with ordered consumers.
 package main
 
 import (
 	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
+	"math/big"
 	"net/url"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -31,6 +37,10 @@ func start(spec w.Spec, deliver func([]byte)) w.System {
 		Cluster:    server.ClusterOpts{Name: "bench", Host: w.IP(spec.Index), Port: spec.Port + 1, Compression: server.CompressionOpts{Mode: server.CompressionOff}},
 		MaxPending: 1 << 30, JetStream: spec.Variant == "jetstream", StoreDir: spec.Dir,
 	}
+	options.SyncAlways = spec.Synced
+	if spec.Variant == "tls" {
+		options.Cluster.TLSConfig, options.Cluster.TLSTimeout = routeTLS(), 2
+	}
 	for i := range w.Size {
 		options.Routes = append(options.Routes, &url.URL{Scheme: "nats", Host: fmt.Sprint(w.IP(i), ":", spec.Port+1)})
 	}
@@ -45,6 +55,19 @@ func start(spec w.Spec, deliver func([]byte)) w.System {
 	}
 	w.Check(w.Must(s.conn.Subscribe("t", func(m *nats.Msg) { deliver(m.Data) })).SetPendingLimits(-1, -1))
 	return s
+}
+
+// routeTLS has every server prove one key, whose certificate it makes itself.
+func routeTLS() *tls.Config {
+	key := w.Key(0)
+	template := &x509.Certificate{DNSNames: []string{"bench"}, NotAfter: time.Unix(1<<32, 0), SerialNumber: big.NewInt(1)}
+	raw := w.Must(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key))
+	trusted := x509.NewCertPool()
+	trusted.AddCert(w.Must(x509.ParseCertificate(raw)))
+	return &tls.Config{
+		Certificates: []tls.Certificate{{Certificate: [][]byte{raw}, PrivateKey: key}}, ServerName: "bench",
+		RootCAs: trusted, ClientCAs: trusted, ClientAuth: tls.RequireAndVerifyClientCert, MinVersion: tls.VersionTLS13,
+	}
 }
 
 func (s core) Publish(messages [][]byte) error {
@@ -85,6 +108,17 @@ func startStream(c core, deliver func([]byte)) *stream {
 		return err
 	})
 	return s
+}
+
+// Send waits only while too many messages are unconfirmed. One that then fails counts as lost.
+func (s *stream) Send(message []byte) error {
+	_, err := s.js.PublishAsync("t", slices.Clone(message)) // the client keeps it, to send it again
+	return err
+}
+
+func (s *stream) Flush() error { //nolint:unparam // it is a worker.Streamer
+	<-s.js.PublishAsyncComplete()
+	return nil
 }
 
 // Publish has the whole call in flight at once, and returns when all of it is stored.

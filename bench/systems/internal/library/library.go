@@ -1,4 +1,4 @@
-// Package library is Muster with its defaults: QUIC, signed, and logged to disk.
+// Package library is Muster with its defaults: encrypted, signed, and logged to disk.
 // It is given a DNS name and no IDs.
 package library
 
@@ -18,6 +18,7 @@ type System struct {
 	Topics  []string
 	options []muster.PublishOption
 	turn    atomic.Uint64
+	stream  *muster.Publisher
 }
 
 // Start starts a node, with no readers.
@@ -34,6 +35,7 @@ func Start(spec w.Spec) *System {
 		Seeds: []string{fmt.Sprint("peers.test:", spec.Port)}, DNSServer: spec.DNS,
 		Secrets: [][]byte{[]byte("the secret of the benchmark")}, Logger: slog.New(slog.DiscardHandler),
 	}))
+	s.stream = w.Must(s.Node.NewPublisher(s.Topics[0]))
 	return s
 }
 
@@ -62,6 +64,12 @@ func (s *System) Publish(messages [][]byte) (err error) {
 	}
 	return err
 }
+
+// Send implements worker.Streamer.
+func (s *System) Send(message []byte) error { return s.stream.Send(context.Background(), message) }
+
+// Flush implements worker.Streamer.
+func (s *System) Flush() error { return s.stream.Flush(context.Background()) }
 
 // Close drains the node.
 func (s *System) Close() { w.Check(s.Node.Close()) }
