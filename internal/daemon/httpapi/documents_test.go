@@ -19,7 +19,6 @@ func hashOf(body string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(
 func servePair(t *testing.T) (a, b api) {
 	a = serve(t)
 	b = serveNode(t, startNode(t, "b", a.node.Addresses()...))
-	Check(t, b.node.WaitReady(Context(t)))
 	Eventually(t, func() error { return Expect(len(a.node.Members()) == 2, "a does not list b") })
 	return a, b
 }

@@ -16,8 +16,6 @@ import (
 func TestEveryRouteButTheProbesIsGuarded(t *testing.T) {
 	const token = "the token"
 	bare, locked := serve(t), serve(t, "an older token", token)
-	Check(t, bare.node.WaitReady(Context(t)))
-	Check(t, locked.node.WaitReady(Context(t)))
 	fromAfar := func(a api, call string, headers ...string) int {
 		r, w := a.request(call, "", headers...), httptest.NewRecorder()
 		r.RemoteAddr = "192.0.2.1:1234"

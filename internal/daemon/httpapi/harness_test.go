@@ -25,12 +25,14 @@ type api struct {
 	client  *http.Transport
 }
 
+// startNode returns a node that is ready. Even one that is alone takes a moment for that.
 func startNode(t testing.TB, name string, seeds ...string) *muster.Node {
 	node := Must(muster.Start(t.Context(), muster.Config{
 		Name: name, Key: KeyOf(name), DataDir: t.TempDir(), Listen: []string{"127.0.0.1:0"}, Seeds: seeds,
 		Secrets: [][]byte{[]byte("the secret of the API tests")}, Logger: quiet, RetainBytes: 64 << 20,
 	}))
 	t.Cleanup(func() { _ = node.Close() })
+	Check(t, node.WaitReady(Context(t)))
 	return node
 }
 

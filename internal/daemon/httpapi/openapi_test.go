@@ -86,7 +86,6 @@ func TestRepliesMatchTheDocument(t *testing.T) {
 	check(a, 200, "GET /v1/status", "")
 	check(a, 200, "GET /v1/peers", "")
 	b := serveNode(t, startNode(t, "b", a.node.Addresses()[0], "/ip4/127.0.0.1/tcp/1"))
-	Check(t, b.node.WaitReady(Context(t)))
 	Eventually(t, func() error { return Expect(len(b.node.Status().Warnings) > 0, "no warning") })
 	check(b, 200, "POST /v1/topics/t", "x")
 	check(b, 504, "POST /v1/topics/t?acks=2&timeout=1ms", "x")

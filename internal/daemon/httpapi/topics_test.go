@@ -50,10 +50,8 @@ func TestServerSentEventsResume(t *testing.T) {
 
 func TestEventsStream(t *testing.T) {
 	a := serve(t)
-	Check(t, a.node.WaitReady(Context(t)))
 	events := a.open("/v1/events")
 	b := startNode(t, "b", a.node.Addresses()...)
-	Check(t, b.WaitReady(Context(t)))
 	Check(t, b.Close())
 	for _, want := range []string{"joined b", "left b"} {
 		e := events.next()
