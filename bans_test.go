@@ -28,7 +28,9 @@ func TestABanPutsANodeOutUntilItIsLifted(t *testing.T) {
 	Is(t, a.Ban(Context(t), b.id(), order), muster.ErrInvalid)
 	Check(t, a.Ban(Context(t), bad.id(), order))
 	whole(t, a, b)
-	Equal(t, bad.warns("banned").Fault, true)
+	Eventually(t, func() error {
+		return Expect(bad.warns("banned").Fault, "the ban is no fault yet, so the node still counts a peer")
+	})
 	bad.publish("t", "while banned")
 	b.getsOnly(a, "t", "before")
 	Equal(t, len(b.Members()), 2)
