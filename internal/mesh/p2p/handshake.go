@@ -1,11 +1,9 @@
 package p2p
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io"
-	"strings"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
@@ -91,21 +89,15 @@ func (l *Link) answer() link.Outcome {
 	deadline := time.AfterFunc(handshakeTimeout, l.close)
 	defer l.endHandshake(deadline)
 
-	stream, err := l.CapableConn.AcceptStream()
-	if err != nil {
-		return l.broken(err)
-	}
-	stream, protocol, err := peekProtocol(stream)
+	stream, err := l.awaitOpening()
 	if err != nil {
 		return l.broken(err)
 	}
 	vetErr := h.observer.Vet(l.id, addr.Addr{})
-	if !strings.HasPrefix(protocol, "/muster/link/") {
+	if stream == nil {
 		if vetErr != nil {
 			return l.outcome(link.UnexpectedID, vetErr.Error())
 		}
-		// The stream is for one of libp2p's protocols, so the swarm must get it.
-		l.unread <- stream
 		return l.admitPlain()
 	}
 	versions := multistream.NewMultistreamMuxer[string]()
@@ -220,23 +212,3 @@ func (l *Link) endHandshake(deadline *time.Timer) {
 		l.close()
 	}
 }
-
-// peekProtocol returns the first protocol that a stream proposes, and the stream as
-// if nothing had been read from it.
-func peekProtocol(stream network.MuxedStream) (network.MuxedStream, string, error) {
-	var seen bytes.Buffer
-	tee := io.TeeReader(stream, &seen)
-	// The first token is multistream's own header.
-	if _, err := multistream.ReadNextToken[string](tee); err != nil {
-		return nil, "", err
-	}
-	protocol, err := multistream.ReadNextToken[string](tee)
-	return replayedStream{stream, io.MultiReader(&seen, stream)}, protocol, err
-}
-
-type replayedStream struct {
-	network.MuxedStream
-	r io.Reader
-}
-
-func (s replayedStream) Read(p []byte) (int, error) { return s.r.Read(p) }

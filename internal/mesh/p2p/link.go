@@ -38,7 +38,7 @@ type Link struct {
 	plain    bool
 	accepted bool
 	control  network.MuxedStream
-	unread   chan network.MuxedStream // a plain peer's first stream
+	taken    []acceptFunc // see awaitOpening
 
 	theirHello atomic.Pointer[wire.Hello]
 	admittedBy *Admission    // as it was before the handshake
@@ -76,7 +76,6 @@ func (h *Host) newLink(conn transport.CapableConn, id peer.ID, outbound bool) *L
 		admittedBy:  h.admission.Load(),
 		cleared:     make(chan struct{}),
 		beatCame:    make(chan struct{}, 1),
-		unread:      make(chan network.MuxedStream, 1),
 		incoming:    map[protocol.ID]chan network.Stream{},
 		wake:        make(chan struct{}, 1),
 		sees:        map[peer.ID]link.Member{},
@@ -124,16 +123,6 @@ func (l *Link) As(target any) bool {
 // RemotePeer returns the ID that the handshake proved. The connection underneath
 // does not have it if it was dialled with no ID expected.
 func (l *Link) RemotePeer() peer.ID { return l.id }
-
-// AcceptStream first gives the swarm the stream that the handshake looked into.
-func (l *Link) AcceptStream() (network.MuxedStream, error) {
-	select {
-	case stream := <-l.unread:
-		return stream, nil
-	default:
-		return l.CapableConn.AcceptStream()
-	}
-}
 
 // Close closes the connection.
 func (l *Link) Close() error {

@@ -1,0 +1,93 @@
+package p2p
+
+import (
+	"bytes"
+	"io"
+	"strings"
+	"sync"
+
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/multiformats/go-multistream"
+)
+
+// awaitOpening waits until the dialer shows whether it is a Muster node. It returns
+// that node's stream for the handshake, or nil for a plain peer. Any other stream
+// that it takes from the connection is kept for the swarm.
+//
+// A Muster node names its protocol on its first stream, and opens no other until it is
+// answered. A go-libp2p program may leave its first stream silent until identify has
+// finished on the second. So a second stream also shows that the dialer is a plain peer.
+func (l *Link) awaitOpening() (network.MuxedStream, error) {
+	stream, err := l.CapableConn.AcceptStream()
+	if err != nil {
+		return nil, err
+	}
+	first := &peekedStream{MuxedStream: stream, peeked: make(chan struct{})}
+	named := make(chan string, 1)
+	l.host.wg.Go(func() {
+		// A stream that breaks shows nothing, so the next one has to.
+		if protocol, err := first.peek(); err == nil {
+			named <- protocol
+		}
+	})
+	// An accept cannot be called off, so the swarm gets its result whoever the dialer is.
+	second := sync.OnceValues(l.CapableConn.AcceptStream)
+	opened := make(chan error, 1)
+	l.host.wg.Go(func() {
+		_, err := second()
+		opened <- err
+	})
+
+	select {
+	case protocol := <-named:
+		if strings.HasPrefix(protocol, "/muster/link/") {
+			l.taken = []acceptFunc{second}
+			return first, nil
+		}
+	case err := <-opened:
+		if err != nil {
+			return nil, err
+		}
+	}
+	l.taken = []acceptFunc{func() (network.MuxedStream, error) { return first, nil }, second}
+	return nil, nil
+}
+
+type acceptFunc func() (network.MuxedStream, error)
+
+// AcceptStream first gives the swarm the streams that awaitOpening took.
+// The swarm calls it from one goroutine.
+func (l *Link) AcceptStream() (network.MuxedStream, error) {
+	if len(l.taken) == 0 {
+		return l.CapableConn.AcceptStream()
+	}
+	accept := l.taken[0]
+	l.taken = l.taken[1:]
+	return accept()
+}
+
+// peekedStream reads as if peek had taken nothing from it.
+type peekedStream struct {
+	network.MuxedStream
+	seen   bytes.Buffer
+	peeked chan struct{} // closed once peek has returned
+}
+
+// peek returns the first protocol that the stream proposes.
+func (s *peekedStream) peek() (string, error) {
+	defer close(s.peeked)
+	tee := io.TeeReader(s.MuxedStream, &s.seen)
+	// The first token is multistream's own header.
+	if _, err := multistream.ReadNextToken[string](tee); err != nil {
+		return "", err
+	}
+	return multistream.ReadNextToken[string](tee)
+}
+
+func (s *peekedStream) Read(p []byte) (int, error) {
+	<-s.peeked
+	if s.seen.Len() > 0 {
+		return s.seen.Read(p)
+	}
+	return s.MuxedStream.Read(p)
+}
