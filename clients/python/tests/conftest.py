@@ -1,5 +1,6 @@
 """Real nodes on loopback, from the `muster` on the path."""
 import contextlib
+import signal
 import socket
 import subprocess
 import threading
@@ -8,6 +9,15 @@ import time
 import pytest
 
 import muster
+
+
+@pytest.fixture(autouse=True)
+def time_limit():
+    """The client waits for ever on a quiet stream, so a test that misses a line would hang."""
+    signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the test is still waiting after two minutes"))
+    signal.alarm(120)
+    yield
+    signal.alarm(0)
 
 
 def free_port():
