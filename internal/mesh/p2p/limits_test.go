@@ -23,7 +23,8 @@ func TestAStrangerCannotMakeANodeBufferItsStreams(t *testing.T) {
 	conn, _, err := stranger.dialTransport(Context(t), h.Addrs()[1], false)
 	Check(t, err)
 	defer conn.Close()
-	Must(conn.OpenStream(Context(t))) // the handshake waits on this one
+	// The handshake now waits for a hello on this stream.
+	Check(t, multistream.SelectProtoOrFail(wire.LinkProtocol, Must(conn.OpenStream(Context(t)))))
 	sent, window := 0, make([]byte, 256<<10)
 	for i := 0; i < 250 && err == nil; i++ {
 		var stream network.MuxedStream

@@ -2,6 +2,7 @@ package p2p
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"strings"
 	"sync"
@@ -23,11 +24,16 @@ func (l *Link) awaitOpening() (network.MuxedStream, error) {
 		return nil, err
 	}
 	first := &peekedStream{MuxedStream: stream, peeked: make(chan struct{})}
-	named := make(chan string, 1)
+	type proposal struct {
+		protocol string
+		err      error
+	}
+	proposed := make(chan proposal, 1)
 	l.host.wg.Go(func() {
-		// A stream that breaks shows nothing, so the next one has to.
-		if protocol, err := first.peek(); err == nil {
-			named <- protocol
+		protocol, err := first.peek()
+		// A stream that the dialer has given up shows nothing, so the next one has to.
+		if !errors.Is(err, network.ErrReset) {
+			proposed <- proposal{protocol, err}
 		}
 	})
 	// An accept cannot be called off, so the swarm gets its result whoever the dialer is.
@@ -39,8 +45,11 @@ func (l *Link) awaitOpening() (network.MuxedStream, error) {
 	})
 
 	select {
-	case protocol := <-named:
-		if strings.HasPrefix(protocol, "/muster/link/") {
+	case p := <-proposed:
+		if p.err != nil {
+			return nil, p.err
+		}
+		if strings.HasPrefix(p.protocol, "/muster/link/") {
 			l.taken = []acceptFunc{second}
 			return first, nil
 		}
@@ -66,18 +75,25 @@ func (l *Link) AcceptStream() (network.MuxedStream, error) {
 	return accept()
 }
 
-// peekedStream reads as if peek had taken nothing from it.
+// multistreamHeader is what each side sends first on a stream: a length, an ID and a newline.
+const multistreamHeader = "\x13" + multistream.ProtocolID + "\n"
+
+// peekedStream can be negotiated as if peek had neither read from it nor written to it.
 type peekedStream struct {
 	network.MuxedStream
-	seen   bytes.Buffer
-	peeked chan struct{} // closed once peek has returned
+	seen    bytes.Buffer
+	skipped int           // how many bytes of the header Write has left out
+	peeked  chan struct{} // closed once peek has returned
 }
 
 // peek returns the first protocol that the stream proposes.
 func (s *peekedStream) peek() (string, error) {
 	defer close(s.peeked)
+	// Some dialers, py-libp2p among them, name no protocol until they have the header. One that
+	// only sends may have closed its reading side, so a failed write is left for the read to show.
+	_, _ = io.WriteString(s.MuxedStream, multistreamHeader)
 	tee := io.TeeReader(s.MuxedStream, &s.seen)
-	// The first token is multistream's own header.
+	// The first token is the dialer's header.
 	if _, err := multistream.ReadNextToken[string](tee); err != nil {
 		return "", err
 	}
@@ -90,4 +106,15 @@ func (s *peekedStream) Read(p []byte) (int, error) {
 		return s.seen.Read(p)
 	}
 	return s.MuxedStream.Read(p)
+}
+
+// Write leaves out the header, which peek sends.
+func (s *peekedStream) Write(p []byte) (int, error) {
+	if s.skipped == len(multistreamHeader) {
+		return s.MuxedStream.Write(p)
+	}
+	skip := min(len(p), len(multistreamHeader)-s.skipped)
+	s.skipped += skip
+	n, err := s.MuxedStream.Write(p[skip:])
+	return skip + n, err
 }
