@@ -55,10 +55,13 @@ func (r *rollout) forgivesStart(v view, t swarm.Task, timeLeft time.Duration) bo
 }
 
 // failedStart tells of the last task of t's slot that never began, or returns "".
-// In a loop of those, t itself is only waiting for its turn, and there is no output to show.
+// In a loop of those, t itself is waiting for its turn or is "starting", and there is no output to show.
 func failedStart(v view, t swarm.Task) string {
+	if t.Status.State == swarm.TaskStateRunning {
+		return ""
+	}
 	for _, other := range slices.Backward(v.tasks) {
-		if !started(t) && slotOf(other) == slotOf(t) && same(other.Spec, t.Spec) && neverBegan(other) {
+		if slotOf(other) == slotOf(t) && same(other.Spec, t.Spec) && neverBegan(other) {
 			return "\nThe last try to start it failed: " + other.Status.Err
 		}
 	}

@@ -57,6 +57,8 @@ func TestATimeoutTellsWhyATaskNeverBegins(t *testing.T) {
 	v := view{tasks: []swarm.Task{endedTask(a, 1, swarm.TaskStateFailed, busyEngine), endedTask(a, 2, swarm.TaskStateRejected, "another slot's")}}
 	next := taskOf(a, 1)
 	Equal(t, failedStart(v, next), "")
-	next.Status.State = swarm.TaskStateReady
-	Contains(t, failedStart(v, next), busyEngine)
+	for _, state := range []swarm.TaskState{swarm.TaskStateReady, swarm.TaskStateStarting} {
+		next.Status.State = state
+		Contains(t, failedStart(v, next), busyEngine)
+	}
 }
