@@ -15,10 +15,15 @@ import (
 // buildPython makes an image of the system's own Python, since the test's engines reach no public registry.
 func (c cluster) buildPython(t *testing.T, tag string) {
 	archive := filepath.Join(t.TempDir(), "python.tar")
+	// The files go through a folder, so that the archive lists their parents. Docker 20.10
+	// would make those with mode 0600, and the image's user could not enter them.
 	Cmd("sh", "-ec", `
+		umask 022; mkdir "$1"
 		library=$(/usr/bin/python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')
 		shared=$(ldd /usr/bin/python3 "$library"/lib-dynload/*.so | grep -v ':$' | grep -o '/[^ ]*' | sort -u)
-		tar --create --dereference --file "$0" --exclude 'config-*' --exclude test /usr/bin/python3 "$library" $shared`, archive).Run(t)
+		tar --create --dereference --file "$0" --exclude 'config-*' --exclude test /usr/bin/python3 "$library" $shared
+		tar --extract --file "$0" --directory "$1"
+		tar --create --file "$0" --directory "$1" .`, archive, filepath.Join(t.TempDir(), "root")).Run(t)
 	c.docker("import", archive, tag).Run(t)
 }
 
