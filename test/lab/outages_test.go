@@ -4,7 +4,6 @@ package lab
 
 import (
 	"encoding/json"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -51,16 +50,10 @@ func TestADrainWithTheNetworkCut(t *testing.T) {
 	s := newSite(t, 2).start()
 	a, b := s.nodes[0], s.nodes[1]
 	split(s.nodes[:1], s.nodes[1:])
-	a.muster("pub", "t", "accepted").Run(t)
-	stopped, start := make(chan error), time.Now()
-	go func() { stopped <- a.Stop() }() // it fails after Docker's 10 s
-	Eventually(t, func() error {
-		_, err := a.API.Get(t.Context(), "/readyz")
-		return Expect(strings.Contains(fmt.Sprint(err), "draining"), "%v", err)
-	})
-	_, err := a.API.Publish(t.Context(), client.Publication{Topic: "t", Body: []byte("refused")})
-	Contains(t, fmt.Sprint(err), "stopping")
-	Check(t, <-stopped)
+	// This is quicker than the command, so the drain mostly begins while the peer still seems to be there.
+	Must(a.API.Publish(t.Context(), client.Publication{Topic: "t", Body: []byte("accepted")}))
+	start := time.Now()
+	Check(t, a.Stop()) // it fails after Docker's 10 s
 	t.Logf("the drain took %s", time.Since(start).Round(time.Millisecond))
 
 	heal(a, b)

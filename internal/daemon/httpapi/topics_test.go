@@ -99,3 +99,9 @@ func TestWhatIsRefused(t *testing.T) {
 	Equal(t, len(a.node.Status().Topics), 0)
 	Contains(t, a.answers(504, "POST /v1/topics/t?acks=1&timeout=10ms", "x"), "may still arrive", `"seq":1`)
 }
+
+func TestANodeThatIsStoppingRefusesAPublish(t *testing.T) {
+	a := serve(t)
+	Check(t, a.node.Close())
+	Contains(t, a.answers(503, "POST /v1/topics/t", "refused"), `"draining"`, "stopping")
+}
