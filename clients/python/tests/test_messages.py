@@ -1,5 +1,6 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 import pytest
@@ -144,7 +145,13 @@ def test_a_wait_can_time_out_or_be_ended(start):
     with pytest.raises(TimeoutError):
         next(messages)
     node.publish("t", "1")
-    assert next(messages).text == "1"
+
+    def has_arrived():
+        # On a busy machine this wait can time out too, and that must lose nothing.
+        with suppress(TimeoutError):
+            return next(messages).text == "1"
+
+    eventually(has_arrived)
 
     endless = node.read("t", from_now=True)
     threading.Timer(0.05, endless.close).start()
